@@ -1,0 +1,134 @@
+"""Settings from the environment. They import with none set, and hold no default secret.
+
+The coordinator reads `BITCOIN_RPC_URL` and `TXCOORD_*` by itself: see `txcoord.conf`.
+"""
+
+import os
+from typing import Any
+
+import dj_database_url
+
+
+def _listed(name: str, default: str = "") -> list[str]:
+    return os.environ.get(name, default).replace(",", " ").split()
+
+
+def _switch(name: str, *, default: bool) -> bool:
+    value = os.environ.get(name, "").strip()
+    if value not in ("", "0", "1"):
+        raise ValueError(f"{name} is {value!r}; set it to 1 or 0.")
+    return value == "1" if value else default
+
+
+SECRET_KEY = os.environ.get("DJANGO_SECRET_KEY", "")  # Django refuses to use an empty one
+DEBUG = False
+ALLOWED_HOSTS = _listed("DJANGO_ALLOWED_HOSTS", "localhost 127.0.0.1")
+
+INSTALLED_APPS = [
+    "django.contrib.admin",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.sessions",
+    "django.contrib.messages",
+    "django.contrib.staticfiles",
+    "django_celery_beat",
+    "txcoord",
+    "sagas",
+]
+
+# Web
+
+ROOT_URLCONF = "coordinator_project.urls"
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+]
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
+    }
+]
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"},
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+]
+STATIC_URL = "static/"
+WHITENOISE_USE_FINDERS = True  # serves from the installed apps, so there is nothing to collect
+
+# A proxy in front ends TLS. Only the local stack and the tests turn this off.
+_https = _switch("DJANGO_HTTPS", default=True)
+SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _https
+SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = _https
+SECURE_HSTS_SECONDS = 365 * 24 * 3600 if _https else 0
+SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+
+TIME_ZONE = "UTC"
+
+# Database
+
+_database: dict[str, Any] = dict(
+    dj_database_url.parse(
+        os.environ.get("DATABASE_URL") or "postgresql:///txcoord",
+        conn_max_age=600,
+        conn_health_checks=True,
+    )
+)
+_database.setdefault("OPTIONS", {}).setdefault("connect_timeout", 10)
+if _switch("DATABASE_POOLED", default=False):
+    # PgBouncer refuses these startup options, so there the role carries the two timeouts.
+    _database["DISABLE_SERVER_SIDE_CURSORS"] = True
+else:
+    # A frozen worker must lose its row locks, and nobody may queue behind them for ever.
+    _database["OPTIONS"].setdefault(
+        "options", "-c lock_timeout=20s -c idle_in_transaction_session_timeout=60s"
+    )
+DATABASES = {"default": _database}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+# Celery. The database says what is due, so a message may be lost or come twice.
+
+CELERY_BROKER_URL = os.environ.get("REDIS_URL") or "redis://localhost:6379/0"
+CELERY_BROKER_TRANSPORT_OPTIONS = {
+    "visibility_timeout": 3600,  # longer than any task, or Redis hands it out again meanwhile
+    # A web request that publishes must not hang on a broker that is down or silent.
+    "max_retries": 0,
+    "socket_connect_timeout": 2,
+    "socket_timeout": 5,
+}
+# One more try at once replaces a pooled connection that a restart of Redis has cut.
+CELERY_TASK_PUBLISH_RETRY_POLICY = {"max_retries": 1, "interval_start": 0, "interval_step": 0}
+CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
+CELERY_BROKER_CONNECTION_MAX_RETRIES = None  # a worker waits for Redis for ever
+CELERY_TASK_ACKS_LATE = True
+CELERY_TASK_REJECT_ON_WORKER_LOST = True
+CELERY_TASK_IGNORE_RESULT = True
+CELERY_WORKER_PREFETCH_MULTIPLIER = 1  # a slow task must not hold others back from idle workers
+CELERY_WORKER_CANCEL_LONG_RUNNING_TASKS_ON_CONNECTION_LOSS = False
+CELERY_WORKER_HIJACK_ROOT_LOGGER = False
+CELERY_BEAT_SCHEDULER = "django_celery_beat.schedulers:DatabaseScheduler"
+
+LOGGING: dict[str, Any] = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"default": {"format": "%(asctime)s %(levelname)s %(name)s %(message)s"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "default"}},
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    "loggers": {
+        name: {"level": os.environ.get("LOG_LEVEL", "INFO").strip().upper()}
+        for name in ("txcoord", "sagas")
+    },
+}
