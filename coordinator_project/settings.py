@@ -3,6 +3,7 @@
 The coordinator reads `BITCOIN_RPC_URL` and `TXCOORD_*` by itself: see `txcoord.conf`.
 """
 
+import json
 import os
 from typing import Any
 
@@ -34,7 +35,10 @@ INSTALLED_APPS = [
     "django_celery_beat",
     "txcoord",
     "sagas",
+    "sagas.contrib.lightning",
 ]
+
+LIGHTNING_NODES = json.loads(os.environ.get("TXCOORD_LIGHTNING_NODES") or "{}")
 
 # Web
 

@@ -1,0 +1,1 @@
+"""Ready-made steps and sagas that join the saga engine to the coordinator."""

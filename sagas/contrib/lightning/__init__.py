@@ -1,0 +1,1 @@
+"""Lightning workflows: channel open, payment and submarine swaps."""

@@ -1,0 +1,14 @@
+from django.apps import AppConfig
+from django.core import checks
+
+
+class LightningConfig(AppConfig):
+    name = "sagas.contrib.lightning"
+    label = "sagas_lightning"
+    verbose_name = "Lightning"
+    default_auto_field = "django.db.models.BigAutoField"
+
+    def ready(self) -> None:
+        from sagas.contrib.lightning.nodes.registry import check_nodes
+
+        checks.register(check_nodes)

@@ -1,0 +1,129 @@
+"""What goes to and comes from a node. Hashes and transactions are hex; preimages are bytes."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from embit.script import address_to_scriptpubkey
+from embit.transaction import Transaction
+
+
+class Capability(StrEnum):
+    FEE_LIMIT = "limit the routing fee"
+    EXPIRY_LIMIT = "limit a route's time lock"
+    HOLD_INVOICES = "hold an incoming payment"
+    WALLET = "sign a transaction without broadcasting it"
+    CHANNEL_FUNDING = "leave a channel's funding to be broadcast by the coordinator"
+
+
+@dataclass(frozen=True)
+class NodeInfo:
+    pubkey: str
+    network: str  # mainnet, testnet, testnet4, signet or regtest
+    height: int
+    synced: bool
+
+
+@dataclass(frozen=True)
+class Balances:
+    onchain_sat: int  # confirmed and unconfirmed, reserved coins included
+    local_msat: int  # our side of the open channels
+    remote_msat: int
+
+
+class PaymentState(StrEnum):
+    PENDING = "pending"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"  # final: no part of it is in flight, and the node has stopped trying
+
+
+class Failure(StrEnum):
+    NO_ROUTE = "no_route"  # none within the limits on fee and time lock
+    REJECTED = "incorrect_payment_details"  # the payee does not know, or cancelled, the invoice
+    INSUFFICIENT_BALANCE = "insufficient_balance"
+    TIMEOUT = "timeout"
+    ERROR = "error"
+
+
+@dataclass(frozen=True)
+class Payment:
+    state: PaymentState
+    attempt: int  # differs each time that the node is told to pay this hash anew
+    fee_msat: int = 0
+    preimage: bytes | None = field(default=None, repr=False)
+    failure: Failure | None = None
+
+
+class InvoiceState(StrEnum):
+    OPEN = "open"
+    HELD = "held"  # the whole amount has arrived and waits for the preimage
+    SETTLED = "settled"
+    CANCELLED = "cancelled"  # or expired unpaid
+
+
+@dataclass(frozen=True)
+class Invoice:
+    bolt11: str
+    state: InvoiceState
+    received_msat: int = 0
+    expiry_height: int | None = None  # while held: when the earliest part times out
+    cancel_height: int | None = None  # while held: from here the node hands it back by itself
+
+
+@dataclass(frozen=True)
+class Output:
+    address: str
+    amount_sat: int
+
+    @property
+    def script(self) -> bytes:
+        return bytes(address_to_scriptpubkey(self.address).data)
+
+
+@dataclass(frozen=True)
+class SignedTransaction:
+    raw: str = field(repr=False)
+    fee_sat: int
+
+    @property
+    def txid(self) -> str:
+        return bytes(Transaction.from_string(self.raw).txid()).hex()
+
+    def index_of(self, output: Output) -> int:
+        """Where the transaction pays `output`. Wallets reorder outputs."""
+        for index, paid in enumerate(Transaction.from_string(self.raw).vout):
+            if (paid.script_pubkey.data, paid.value) == (output.script, output.amount_sat):
+                return index
+        raise ValueError(f"{self.txid} does not pay {output.amount_sat} sat to {output.address}.")
+
+
+@dataclass(frozen=True)
+class ChannelRequest:
+    peer: str  # <public key>@<host>:<port>
+    capacity_sat: int
+    anchor: Output
+    fee_rate_sat_vb: int
+    push_sat: int = 0
+    public: bool = False
+
+
+@dataclass(frozen=True)
+class Funding(SignedTransaction):
+    output_index: int
+
+    @property
+    def channel_point(self) -> str:
+        return f"{self.txid}:{self.output_index}"
+
+
+class ChannelState(StrEnum):
+    PENDING = "pending"
+    OPEN = "open"
+    CLOSING = "closing"  # closed or being closed, with funds not yet back in the wallet
+    CLOSED = "closed"
+
+
+@dataclass(frozen=True)
+class Channel:
+    state: ChannelState
+    active: bool = False  # both sides have sent channel_ready, and the peer is connected
+    closing_txid: str | None = None
