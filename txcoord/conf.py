@@ -1,0 +1,150 @@
+"""Settings: the Django setting `TXCOORD`, then `TXCOORD_*` in the environment, then defaults."""
+
+import os
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from django.conf import settings as django_settings
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
+
+from txcoord.errors import InvalidSettings
+
+ALL_BITCOIN = 21_000_000 * 100_000_000
+VIEW_BLOCKS = 2016  # How far back the chain view is kept, and so the deepest reorg it can follow.
+
+
+def _http_url(url: SecretStr) -> SecretStr:
+    try:
+        parts = urlsplit(url.get_secret_value().strip())
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable:
+        raise ValueError(
+            "must look like http://user:password@host:8332, with the password percent-encoded"
+        )
+    return SecretStr(parts.geturl())
+
+
+def _listed(value: object) -> object:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+def _network_name(value: object) -> object:
+    name = str(value).strip().lower()
+    return {"main": "mainnet", "test": "testnet"}.get(name, name)
+
+
+Url = Annotated[SecretStr, AfterValidator(_http_url)]
+Network = Annotated[
+    Literal["mainnet", "testnet", "testnet4", "signet", "regtest"], BeforeValidator(_network_name)
+]
+
+
+class Settings(BaseModel):
+    """Amounts are in satoshis, rates in sat/vB and weights in weight units."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", hide_input_in_errors=True, str_strip_whitespace=True
+    )
+
+    network: Network = "mainnet"
+    rpc_url: Url | None = None
+    rpc_cookie_file: str | None = None
+    rpc_timeout_seconds: int = Field(default=20, ge=1, le=600)
+    extra_nodes: Annotated[tuple[Url, ...], BeforeValidator(_listed)] = ()
+    broadcasters: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
+
+    signer: str = "local"
+    key: SecretStr | None = None
+    key_file: str | None = None
+    wallet_url: Url | None = None
+    funding_address: str | None = None
+    anchor_address: str | None = None
+
+    finality_depth: int = Field(default=6, ge=1, le=288)
+    retention_blocks: int = Field(default=1008, ge=1, le=1_000_000)
+    lookback_blocks: int = Field(default=144, ge=0, le=100_000)
+    sync_blocks: int = Field(default=1000, ge=1, le=10_000)
+    max_retries: int = Field(default=10, ge=1, le=1000)
+    retry_seconds: int = Field(default=30, ge=1, le=3600)
+    max_weight: int = Field(default=400_000, ge=1000, le=4_000_000)
+    block_weight: int = Field(default=4_000_000, ge=4000, le=4_000_000)
+
+    fee_policy: str = "deadline"
+    multiplier_percent: int = Field(default=150, ge=101, le=1000)
+    default_target: int = Field(default=6, ge=1, le=1008)
+    grace_blocks: int = Field(default=0, ge=0, le=144)
+    bump_after_blocks: int = Field(default=1, ge=1, le=144)
+    at_risk_blocks: int = Field(default=3, ge=1, le=144)
+    max_rate: int = Field(default=1000, ge=1, le=10_000)
+    market_multiple: int = Field(default=4, ge=1, le=100)
+    fallback_rate: int = Field(default=10, ge=1, le=10_000)
+    default_budget: int = Field(default=100_000, ge=0, le=ALL_BITCOIN)
+    daily_limit: int = Field(default=5_000_000, ge=0, le=ALL_BITCOIN)
+    reserve_percent: int = Field(default=20, ge=0, le=90)
+    max_speedup_weight: int = Field(default=40_000, ge=1000, le=400_000)
+    max_anchor: int = Field(default=10_000, ge=0, le=1_000_000)
+
+    min_funding: int = Field(default=2000, ge=546, le=ALL_BITCOIN)
+    low_funding: int = Field(default=100_000, ge=0, le=ALL_BITCOIN)
+    lanes: int = Field(default=4, ge=1, le=100)
+    min_lane: int = Field(default=200_000, ge=10_000, le=ALL_BITCOIN)
+    max_coins: int = Field(default=50, ge=2, le=10_000)
+    upkeep_max_rate: int = Field(default=10, ge=0, le=10_000)
+
+    poll_seconds: float = Field(default=1, ge=0.05, le=60)
+    lease_seconds: int = Field(default=30, ge=1, le=600)
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if self.key and self.key_file:
+            raise ValueError("set KEY or KEY_FILE, not both")
+        if self.signer == "wallet" and not self.wallet_url:
+            raise ValueError("SIGNER=wallet needs WALLET_URL")
+        if self.signer != "local" and not (self.funding_address and self.anchor_address):
+            raise ValueError("this SIGNER needs FUNDING_ADDRESS and ANCHOR_ADDRESS")
+        if bool(self.funding_address) != bool(self.anchor_address):
+            raise ValueError("set both FUNDING_ADDRESS and ANCHOR_ADDRESS, or neither")
+        if self.max_coins <= self.lanes:
+            raise ValueError(f"MAX_COINS ({self.max_coins}) must exceed LANES ({self.lanes})")
+        return self
+
+
+def load_settings(overrides: Mapping[str, Any] | None = None) -> Settings:
+    names = [name.upper() for name in Settings.model_fields]
+    environment = {name: os.environ.get(f"TXCOORD_{name}", "").strip() for name in names}
+    environment["RPC_URL"] = environment["RPC_URL"] or os.environ.get("BITCOIN_RPC_URL", "")
+    layers = (
+        {name: value for name, value in environment.items() if value},
+        getattr(django_settings, "TXCOORD", {}),
+        overrides or {},
+    )
+    try:
+        return Settings(**{key.lower(): value for layer in layers for key, value in layer.items()})
+    except ValidationError as error:
+        problems = "; ".join(_describe(problem) for problem in error.errors())
+        raise InvalidSettings(f"Invalid txcoord settings: {problems}.") from None
+
+
+def _describe(problem: Mapping[str, Any]) -> str:
+    message = str(problem["msg"]).removeprefix("Value error, ")
+    if not problem["loc"]:
+        return message
+    name = str(problem["loc"][0])
+    if problem["type"] == "extra_forbidden":
+        return f"there is no setting {name.upper()}"
+    # Only numbers are quoted: any other value may be a secret.
+    is_number = Settings.model_fields[name].annotation in (int, float)
+    value = f" is {problem['input']!r}" if is_number else ""
+    return f"{name.upper()}{value}: {message}"

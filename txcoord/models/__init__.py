@@ -1,0 +1,26 @@
+from txcoord.models.chain import Block, ChainState, Heartbeat, Spend
+from txcoord.models.funding import Coin, LedgerEntry, Withdrawal
+from txcoord.models.notifications import Acknowledgement, Alarm, Consumer, Notification
+from txcoord.models.speedups import Share, Speedup
+from txcoord.models.transactions import Input, Transaction
+from txcoord.models.watches import Sighting, Watch
+
+__all__ = [
+    "Acknowledgement",
+    "Alarm",
+    "Block",
+    "ChainState",
+    "Coin",
+    "Consumer",
+    "Heartbeat",
+    "Input",
+    "LedgerEntry",
+    "Notification",
+    "Share",
+    "Sighting",
+    "Speedup",
+    "Spend",
+    "Transaction",
+    "Watch",
+    "Withdrawal",
+]

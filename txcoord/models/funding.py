@@ -1,0 +1,82 @@
+"""The coins that pay for speedups, and the books."""
+
+from django.db import models
+from django.db.models import Q
+from django.utils import timezone
+
+from txcoord.models.fields import choices, one_of
+from txcoord.policy.vocabulary import Booking
+
+
+class CoinQuerySet(models.QuerySet["Coin"]):
+    def held(self) -> "CoinQuerySet":
+        """Confirmed and not spent in a block: what the ledger adds up to."""
+        return self.filter(height__isnull=False, spent_height__isnull=True)
+
+
+class Coin(models.Model):
+    outpoint = models.CharField(max_length=75, unique=True, db_collation="C")
+    amount = models.PositiveBigIntegerField()
+    script = models.TextField()
+    position = models.PositiveBigIntegerField(help_text="Its place in the queue.")
+    coinbase = models.BooleanField(default=False)
+    probed = models.BooleanField(default=True)
+    height = models.PositiveIntegerField(null=True)
+    spent_height = models.PositiveIntegerField(null=True)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    objects = CoinQuerySet.as_manager()
+
+    class Meta:
+        verbose_name = "funding coin"
+        indexes = [models.Index(name="txcoord_coin_spent", fields=["spent_height"])]
+
+    def __str__(self) -> str:
+        return self.outpoint
+
+
+class Withdrawal(models.Model):
+    key = models.CharField(max_length=128, unique=True)
+    address = models.CharField(max_length=100)
+    amount = models.PositiveBigIntegerField(null=True, help_text="Empty: everything.")
+    cancelled = models.BooleanField(default=False)
+    txid = models.CharField(max_length=64, default="", help_text="Set once it is final.")
+    created_at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return self.key
+
+
+class LedgerEntry(models.Model):
+    """One confirmed movement of funding. A reorg removes the entries of the blocks it undoes."""
+
+    kind = models.CharField(max_length=16, choices=choices(Booking))
+    amount = models.BigIntegerField(help_text="Satoshis; negative when funding leaves.")
+    reference = models.CharField(
+        max_length=75, db_collation="C", help_text="The coin, or the transaction that paid."
+    )
+    txid = models.CharField(
+        max_length=64, default="", db_collation="C", help_text="The transaction that it served."
+    )
+    height = models.PositiveIntegerField()
+    booked_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        verbose_name_plural = "ledger entries"
+        constraints = [
+            models.UniqueConstraint(
+                name="txcoord_booked_once", fields=["reference", "kind", "txid"]
+            ),
+            models.CheckConstraint(
+                name="txcoord_booking_sign",
+                condition=one_of("kind", Booking.DEPOSIT, Booking.ANCHOR) ^ Q(amount__lt=0),
+            ),
+        ]
+        indexes = [
+            models.Index(name="txcoord_ledger_txid", fields=["txid"]),
+            models.Index(name="txcoord_ledger_height", fields=["height"]),
+            models.Index(name="txcoord_ledger_time", fields=["booked_at"]),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.kind} of {self.amount} sat"

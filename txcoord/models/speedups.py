@@ -1,0 +1,80 @@
+"""The transactions that the coordinator builds and pays for."""
+
+from django.db import models
+from django.db.models import Q
+from django.utils import timezone
+
+from txcoord.models.fields import choices, one_of
+from txcoord.policy.vocabulary import Purpose, SpeedupState
+
+
+class Speedup(models.Model):
+    """A child that pays for parents, or a split, merge or withdrawal. Every version is kept."""
+
+    txid = models.CharField(max_length=64, unique=True, db_collation="C")
+    raw = models.BinaryField()
+    purpose = models.CharField(max_length=16, choices=choices(Purpose))
+    state = models.CharField(
+        max_length=16, choices=choices(SpeedupState), default=SpeedupState.TO_DISPATCH.value
+    )
+    attempted = models.BooleanField(default=False)
+    solo = models.BooleanField(default=False, help_text="Must stay one parent with one child.")
+    vsize = models.PositiveIntegerField()
+    fee = models.PositiveBigIntegerField()
+    rate = models.PositiveBigIntegerField(help_text="sat/kvB, with all that it lifts.")
+    market_rate = models.PositiveBigIntegerField(help_text="sat/kvB, when it was built.")
+    # Lists of [outpoint, amount]: the coins in, the anchors in, the change out.
+    funding = models.JSONField()
+    anchors = models.JSONField(default=list)
+    change = models.JSONField()
+    replaces = models.JSONField(default=list)
+    withdrawal = models.ForeignKey(
+        "Withdrawal", null=True, on_delete=models.PROTECT, related_name="versions"
+    )
+    built_height = models.PositiveIntegerField()
+    height = models.PositiveIntegerField(null=True)
+    settled_height = models.PositiveIntegerField(null=True)
+    detail = models.TextField(default="", help_text="For the operator; it decides nothing.")
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        constraints = [
+            models.CheckConstraint(
+                name="txcoord_speedup_state", condition=one_of("state", *SpeedupState)
+            ),
+            models.CheckConstraint(
+                name="txcoord_speedup_mined_has_height",
+                condition=one_of("state", SpeedupState.CONFIRMED, SpeedupState.FINALIZED)
+                ^ Q(height__isnull=True),
+            ),
+        ]
+        indexes = [
+            models.Index(name="txcoord_speedup_by_state", fields=["state", "settled_height"])
+        ]
+
+    def __str__(self) -> str:
+        return self.txid
+
+    @property
+    def spends(self) -> list[str]:
+        return [outpoint for outpoint, _ in (*self.funding, *self.anchors)]
+
+    @property
+    def parent_txids(self) -> list[str]:
+        return [outpoint.partition(":")[0] for outpoint, _ in self.anchors]
+
+
+class Share(models.Model):
+    """The part of a speedup's fee that one transaction bears."""
+
+    speedup = models.ForeignKey(Speedup, on_delete=models.CASCADE, related_name="shares")
+    txid = models.CharField(max_length=64, db_collation="C")
+    amount = models.PositiveBigIntegerField()
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(name="txcoord_share_once", fields=["txid", "speedup"])
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.amount} sat for {self.txid}"

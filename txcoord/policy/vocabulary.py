@@ -1,0 +1,157 @@
+"""The states, reasons and kinds that the rest of the package speaks in."""
+
+from enum import StrEnum, auto
+
+
+class State(StrEnum):
+    TO_DISPATCH = auto()
+    IN_MEMPOOL = auto()
+    CONFIRMED = auto()
+    FINALIZED = auto()
+    FAILED = auto()
+
+
+UNCONFIRMED = (State.TO_DISPATCH, State.IN_MEMPOOL)
+OPEN = (*UNCONFIRMED, State.CONFIRMED)
+SETTLED = (State.FINALIZED, State.FAILED)
+
+
+class Failure(StrEnum):
+    CANCELLED = auto()
+    EXPIRED = auto()
+    CONFLICT = auto()
+    PARENT_CONFLICT = auto()
+
+
+class Wait(StrEnum):
+    """Why a transaction that is to be dispatched is not in the mempool."""
+
+    NOT_BEFORE = auto()
+    TIME_LOCK = auto()
+    GATE = auto()
+    PARENT = auto()
+    LOOKING_BACK = auto()
+    UNKNOWN_INPUT = auto()
+    MEMPOOL_CONFLICT = auto()
+    MINED_CONFLICT = auto()
+    UNDER_FLOOR = auto()
+    CHAIN_LIMIT = auto()
+    REJECTED = auto()
+    UNRELAYABLE = auto()
+    TOO_LATE = auto()
+    ABANDONED = auto()
+
+
+class Obstacle(StrEnum):
+    """Why a transaction does not get the fee that the policy wants for it."""
+
+    CEILING = auto()
+    MARKET_CAP = auto()
+    BUDGET = auto()
+    DAILY_LIMIT = auto()
+    FUNDING = auto()
+    CHAIN_LIMIT = auto()
+    NO_ANCHOR = auto()
+    SIGNER = auto()
+    REFUSED = auto()
+    PAUSED = auto()
+
+
+class SpeedupState(StrEnum):
+    """A transaction's five states, and one for a version that is not sent but may be mined."""
+
+    TO_DISPATCH = auto()
+    IN_MEMPOOL = auto()
+    SET_ASIDE = auto()
+    CONFIRMED = auto()
+    FINALIZED = auto()
+    FAILED = auto()
+
+
+SPEEDUP_OPEN = (
+    SpeedupState.TO_DISPATCH,
+    SpeedupState.IN_MEMPOOL,
+    SpeedupState.SET_ASIDE,
+    SpeedupState.CONFIRMED,
+)
+
+
+class Purpose(StrEnum):
+    """What one of the coordinator's own transactions is for."""
+
+    CPFP = auto()
+    REPLACEMENT = auto()
+    FOLLOW_ON = auto()
+    SPLIT = auto()
+    MERGE = auto()
+    WITHDRAWAL = auto()
+
+
+UPKEEP = (Purpose.SPLIT, Purpose.MERGE, Purpose.WITHDRAWAL)
+
+
+class Kind(StrEnum):
+    """Kinds of notification."""
+
+    IN_MEMPOOL = auto()
+    DROPPED = auto()
+    CONFIRMED = auto()
+    DEPTH_REACHED = auto()
+    REORGED = auto()
+    FINALIZED = auto()
+    FAILED = auto()
+    EVICTED = auto()
+    CANCEL_REFUSED = auto()
+    CONFLICT = auto()
+    INPUT_UNKNOWN = auto()
+    RETRIES_EXHAUSTED = auto()
+    UNRELAYABLE = auto()
+    EXPIRED = auto()
+    SPED_UP = auto()
+    SPEEDUP_REFUSED = auto()
+    CEILING_REACHED = auto()
+    BUDGET_EXHAUSTED = auto()
+    DAILY_LIMIT_REACHED = auto()
+    FUNDING_SHORT = auto()
+    NEEDS_FEE = auto()
+    DEADLINE_AT_RISK = auto()
+    DEADLINE_MISSED = auto()
+    FUNDING_RECEIVED = auto()
+    WITHDRAWN = auto()
+    WATCH_SEEN = auto()
+    WATCH_SPENT = auto()
+    WATCH_DEPTH_REACHED = auto()
+    WATCH_RETRACTED = auto()
+    ALARM = auto()
+
+
+class AlarmCode(StrEnum):
+    NODE_UNREACHABLE = auto()
+    NODE_SYNCING = auto()
+    NODE_BEHIND = auto()
+    WRONG_CHAIN = auto()
+    DEEP_REORG = auto()
+    BLOCKS_PRUNED = auto()
+    SIGNER_UNAVAILABLE = auto()
+    FUNDING_LOW = auto()
+    FUNDING_MOVED = auto()
+    SPENDING_PAUSED = auto()
+
+
+STOPS_SPENDING = (AlarmCode.SPENDING_PAUSED, AlarmCode.DEEP_REORG)
+
+
+class Booking(StrEnum):
+    """Kinds of ledger entry."""
+
+    DEPOSIT = auto()
+    ANCHOR = auto()
+    FEE = auto()
+    WITHDRAWAL = auto()
+    OUTSIDE_SPEND = auto()
+
+
+class WatchKind(StrEnum):
+    TXID = auto()
+    OUTPOINT = auto()
+    SCRIPT = auto()
