@@ -111,7 +111,8 @@ CELERY_BROKER_TRANSPORT_OPTIONS = {
     # A web request that publishes must not hang on a broker that is down or silent.
     "max_retries": 0,
     "socket_connect_timeout": 2,
-    "socket_timeout": 5,
+    "socket_timeout": 2,
+    "global_keyprefix": os.environ.get("REDIS_KEY_PREFIX", ""),
 }
 # One more try at once replaces a pooled connection that a restart of Redis has cut.
 CELERY_TASK_PUBLISH_RETRY_POLICY = {"max_retries": 1, "interval_start": 0, "interval_step": 0}

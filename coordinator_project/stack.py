@@ -1,0 +1,209 @@
+"""The local stack: PostgreSQL, Redis, a regtest node and a fleet, for as long as a `with` lasts."""
+
+import contextlib
+import fcntl
+import importlib
+import json
+import os
+import secrets
+import socket
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Self
+from unittest import mock
+from urllib.parse import urlsplit
+
+import django
+import psycopg
+import redis
+from celery import current_app
+from django.conf import settings
+from django.core.management import call_command
+from django.db import connections
+from psycopg import sql
+
+from txcoord.testing import Bitcoind, Chain, Fleet, Postgres, Process, Redis, free_port
+from txcoord.testing.bitcoind import BLOCK_WEIGHT
+from txcoord.testing.fleet import use_broker
+from txcoord.testing.process import data_dir
+
+SERVICES = ("DATABASE_URL", "REDIS_URL", "BITCOIN_RPC_URL")
+
+
+class Stack:
+    """Starts the services that neither the environment nor a running `./dev up` names.
+
+    Inside the `with`, this process's Django and Celery and every child use them. A scratch stack
+    keeps apart from whatever else uses a named service: it has its own databases, its own keys in
+    Redis, and its own signing key.
+    """
+
+    postgres: Postgres  # these two are there unless a named service stands in
+    redis: Redis
+    chain: Chain  # there on a scratch stack, or where the node is ours
+    fleet: Fleet
+
+    def __init__(
+        self,
+        *,
+        node: bool = True,
+        node_args: Sequence[str] = (),
+        block_weight: int = BLOCK_WEIGHT,
+        env: Mapping[str, str] | None = None,
+        private: bool = False,
+        scratch: bool = True,
+        migrate: bool = True,
+    ) -> None:
+        self._wants_node, self._node_args, self._block_weight = node, node_args, block_weight
+        self._extra_env = env or {}
+        self._private, self._scratch, self._migrate = private, scratch, migrate
+        self.env: dict[str, str] = {}  # what a shell needs to use this stack
+
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as self._exit:
+            self._start()
+            self._exit = self._exit.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._exit.close()
+
+    def web(self, port: int | None = None) -> tuple[Process, str]:
+        """Start the production web server over plain HTTP. Returns it and its URL."""
+        address = ("127.0.0.1", port or free_port())
+        bind = "{}:{}".format(*address)
+
+        def listens() -> bool:
+            with socket.socket() as probe:
+                return probe.connect_ex(address) == 0
+
+        config = "python:coordinator_project.gunicorn"
+        server = Process(
+            [sys.executable, "-m", "gunicorn", "--config", config, "--bind", bind],
+            self.fleet.folder / f"web{len(self.fleet.processes)}.log",
+            env={**self.fleet.environment(), "DJANGO_HTTPS": "0"},
+            ready=listens,
+        )
+        self.fleet.processes.append(server)
+        return server.start(), f"http://{bind}"
+
+    def _start(self) -> None:
+        self._exit.enter_context(mock.patch.dict(os.environ))
+        given = {**_running_env(), **{name: value for name, value in os.environ.items() if value}}
+        for name in list(given):
+            is_ours = name.startswith("TXCOORD_")
+            if (self._scratch and is_ours) or (self._private and name in SERVICES):
+                del given[name]
+                os.environ.pop(name, None)
+            elif is_ours or name in (*SERVICES, "DJANGO_SECRET_KEY"):
+                self.env[name] = given[name]
+        self.env.setdefault("DJANGO_SECRET_KEY", secrets.token_urlsafe(50))
+        new_database = self._start_storage()
+        if self._wants_node:
+            self._start_node()
+        self.env.update(self._extra_env)
+        os.environ.update(self.env)
+        self._point_django_here()
+        if new_database:
+            self._create_databases(new_database)
+        self._exit.callback(connections.close_all)
+        self.fleet = self._exit.enter_context(Fleet.temporary())
+
+    def _start_storage(self) -> str | None:
+        """Returns the URL of a server, if the databases are yet to be made on it."""
+        if "REDIS_URL" not in self.env:
+            self.redis = self._exit.enter_context(Redis.temporary())
+            self.env["REDIS_URL"] = self.redis.url
+        elif self._scratch:
+            self.env["REDIS_KEY_PREFIX"] = f"txcoord-{secrets.token_hex(4)}:"
+            self._exit.callback(_delete_keys, self.env["REDIS_URL"], self.env["REDIS_KEY_PREFIX"])
+        if server := self.env.get("DATABASE_URL"):
+            if not self._scratch:
+                return None
+            name = f"txcoord_{secrets.token_hex(4)}"
+        else:
+            self.postgres = self._exit.enter_context(Postgres.temporary())
+            server, name = self.postgres.url, "txcoord"
+        url = urlsplit(server)
+        self.env["DATABASE_URL"] = f"{url.scheme}://{url.netloc}/{name}?{url.query}".rstrip("?")
+        return server
+
+    def _start_node(self) -> None:
+        node: Bitcoind | str | None = self.env.get("BITCOIN_RPC_URL")
+        if node and not self._scratch:
+            return
+        node = node or self._exit.enter_context(
+            Bitcoind.temporary(
+                ["-maxmempool=300", *self._node_args], block_weight=self._block_weight
+            )
+        )
+        self.chain = Chain(node)
+        self.env["BITCOIN_RPC_URL"] = self.chain.url
+        self.env["TXCOORD_NETWORK"] = "regtest"
+        self.env["TXCOORD_BLOCK_WEIGHT"] = str(self.chain.block_weight)
+        if "TXCOORD_KEY_FILE" not in self.env:
+            self.env.setdefault("TXCOORD_KEY", secrets.token_hex(32))
+
+    def _point_django_here(self) -> None:
+        """Django may have read its settings before there was anything for them to name."""
+        django.setup()
+        importlib.reload(sys.modules["coordinator_project.settings"])
+        fresh = vars(importlib.reload(sys.modules[os.environ["DJANGO_SETTINGS_MODULE"]]))
+        settings.SECRET_KEY = fresh["SECRET_KEY"]
+        connections.close_all()
+        for alias, database in fresh["DATABASES"].items():
+            connections[alias].settings_dict.update(database)
+        current_app.conf.broker_transport_options.update(fresh["CELERY_BROKER_TRANSPORT_OPTIONS"])
+        use_broker(fresh["CELERY_BROKER_URL"])
+
+    def _create_databases(self, server: str) -> None:
+        for name in {connection.settings_dict["NAME"] for connection in connections.all()}:
+            _on_server(server, "CREATE DATABASE {}", name)
+            if not hasattr(self, "postgres"):
+                self._exit.callback(_on_server, server, "DROP DATABASE {} WITH (FORCE)", name)
+        for alias in connections if self._migrate else ():
+            call_command("migrate", database=alias, verbosity=0)
+
+    @contextlib.contextmanager
+    def announced(self) -> Iterator[None]:
+        """Let other `./dev` commands find this stack."""
+        with open(_announcement(), "w", opener=lambda path, how: os.open(path, how, 0o600)) as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            json.dump(self.env, file)
+            file.flush()
+            try:
+                yield
+            finally:
+                _announcement().unlink()
+
+
+def is_up() -> bool:
+    return bool(_running_env())
+
+
+def _announcement() -> Path:
+    return data_dir() / "up.json"
+
+
+def _running_env() -> dict[str, str]:
+    """The lock on the file ends with its writer, so a stack that was killed is not believed."""
+    if "DEV_DATA_DIR" not in os.environ or not _announcement().exists():
+        return {}
+    with _announcement().open() as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return dict(json.load(file))
+    return {}
+
+
+def _on_server(url: str, statement: str, database: str) -> None:
+    with psycopg.connect(url, autocommit=True, connect_timeout=10) as connection:
+        connection.execute(sql.SQL(statement).format(sql.Identifier(database)))
+
+
+def _delete_keys(url: str, prefix: str) -> None:
+    with redis.Redis.from_url(url) as client:
+        for key in client.scan_iter(f"{prefix}*"):
+            client.delete(key)

@@ -1,0 +1,60 @@
+"""The confirmed coins that test transactions are paid from."""
+
+from collections.abc import Sequence
+
+from bitcoin.core import COIN
+
+from txcoord.testing.bitcoind import Rpc
+from txcoord.testing.wallet import Coin, Key, random_address, spend
+
+MATURITY = 100
+
+
+class Purse:
+    """Hands out each coin once, so that no two test transactions are related by accident."""
+
+    def __init__(self, rpc: Rpc) -> None:
+        self._rpc = rpc
+        self._key = Key()
+        self.born = int(rpc("getblockcount")) + MATURITY  # no block up to here spends our coins
+        self.free: list[Coin] = []  # smallest first
+        self.expected: list[Coin] = []  # change that may be used again once it is confirmed
+
+    def mine_coins(self) -> None:
+        """Mine a reward, let it mature, and split it into 700 small coins and 80 large ones."""
+        [block] = self._rpc("generatetoaddress", 1, self._key.address)
+        self._rpc("generatetoaddress", MATURITY - 1, random_address())
+        [coinbase, *_] = self._rpc("getblock", block, 2)["tx"]
+        reward = Coin(coinbase["txid"], 0, int(coinbase["vout"][0]["value"] * COIN), self._key)
+        if reward.value < COIN:
+            raise ValueError(f"This chain's reward is down to {reward.value} sat; start a new one.")
+        self.split([reward], [reward.value // 5000] * 700 + [reward.value // 100] * 80)
+
+    def split(self, coins: Sequence[Coin], values: Sequence[int]) -> None:
+        """Turn `coins` into free coins of `values`, in a block of their own."""
+        tx = spend(coins, [(self._key.script, value) for value in values], fee=0)
+        self._rpc("generateblock", random_address(), [tx.hex])
+        made = [Coin(tx.txid, vout, value, self._key) for vout, value in enumerate(values, 1)]
+        self.add([*made, tx.change])
+
+    def add(self, coins: Sequence[Coin]) -> None:
+        self.free = sorted([*self.free, *coins], key=lambda coin: coin.value)
+
+    def take(self, value: int) -> list[Coin]:
+        """The smallest coin that holds `value`, or else enough of the largest."""
+        if not self.free or self.free[-1].value < value:
+            self._collect()
+        for index, coin in enumerate(self.free):
+            if coin.value >= value:
+                return [self.free.pop(index)]
+        if sum(coin.value for coin in self.free) < value:
+            raise ValueError(f"No confirmed coins are left for {value} sat; mint() more earlier.")
+        taken: list[Coin] = []
+        while sum(coin.value for coin in taken) < value:
+            taken.append(self.free.pop())
+        return taken
+
+    def _collect(self) -> None:
+        confirmed = {c for c in self.expected if self._rpc("gettxout", c.txid, c.vout, False)}
+        self.add([coin for coin in self.expected if coin in confirmed])
+        self.expected = [coin for coin in self.expected if coin not in confirmed]

@@ -1,0 +1,116 @@
+"""Private PostgreSQL and Redis servers on loopback, each with a password of its own."""
+
+import contextlib
+import os
+import pwd
+import secrets
+import signal
+import stat
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import psycopg
+import redis
+
+from txcoord.testing import programs
+from txcoord.testing.process import Process, data_dir, free_port, scratch_folder
+
+
+class Postgres(Process):
+    """`with Postgres.temporary() as server:` gives a superuser's `server.url`."""
+
+    stop_signal = signal.SIGINT  # does not wait for clients to leave
+    kill_signal = signal.SIGQUIT  # ends the backends too; the next start recovers from the WAL
+
+    @classmethod
+    @contextlib.contextmanager
+    def temporary(cls, *, durable: bool = True) -> Iterator[Self]:
+        with (
+            scratch_folder("postgres", _parent_for_postgres()) as folder,
+            cls(folder, durable=durable) as server,
+        ):
+            yield server
+
+    def __init__(self, folder: Path, *, durable: bool) -> None:
+        self.port = free_port()
+        self.password = secrets.token_hex(16)
+        self.url = f"postgresql://txcoord:{self.password}@127.0.0.1:{self.port}/postgres"
+        owner: dict[str, Any] = {"cwd": folder}
+        if os.geteuid() == 0:  # the server refuses to run as root
+            nobody = pwd.getpwnam("nobody")
+            os.chown(folder, nobody.pw_uid, nobody.pw_gid)
+            owner |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        (folder / "password").write_text(self.password)
+        (folder / "password").chmod(0o644)
+        options = "-D data -U txcoord --pwfile password -A scram-sha-256 -E UTF8 --no-locale -N"
+        made = subprocess.run(
+            [programs.postgres("initdb"), *options.split()], capture_output=True, **owner
+        )
+        if made.returncode:
+            raise ChildProcessError(f"initdb failed:\n{made.stderr.decode()}")
+        settings = [
+            f"port={self.port}",
+            "listen_addresses=127.0.0.1",
+            "unix_socket_directories=",
+            "dynamic_shared_memory_type=mmap",  # a killed server leaves nothing in /dev/shm
+            "timezone=UTC",
+            *([] if durable else ["fsync=off", "full_page_writes=off"]),
+        ]
+        super().__init__(
+            [programs.postgres(), "-D", "data", *(f"--{setting}" for setting in settings)],
+            folder / "postgres.log",
+            ready=self._answers,
+            **owner,
+        )
+
+    def _answers(self) -> bool:
+        try:
+            psycopg.connect(self.url, connect_timeout=10).close()
+        except psycopg.OperationalError:
+            return False
+        return True
+
+
+def _parent_for_postgres() -> Path:
+    """The usual place for data, unless the user that stands in for root could not reach it."""
+    if os.geteuid() != 0:
+        return data_dir()
+    for parent in (data_dir(), Path(tempfile.gettempdir()).resolve()):
+        parent.mkdir(parents=True, exist_ok=True)
+        if all(part.stat().st_mode & stat.S_IXOTH for part in (parent, *parent.parents)):
+            return parent
+    return Path("/tmp")
+
+
+class Redis(Process):
+    """`with Redis.temporary() as server:` gives `server.url`. A restart loses every message."""
+
+    @classmethod
+    @contextlib.contextmanager
+    def temporary(cls) -> Iterator[Self]:
+        with scratch_folder("redis") as folder, cls(folder) as server:
+            yield server
+
+    def __init__(self, folder: Path) -> None:
+        self.port = free_port()
+        password = secrets.token_hex(16)
+        self.url = f"redis://:{password}@127.0.0.1:{self.port}/0"
+        config = folder / "redis.conf"
+        config.write_text(f'bind 127.0.0.1\nport {self.port}\nrequirepass {password}\nsave ""\n')
+        super().__init__(
+            [programs.redis(), config], folder / "redis.log", ready=self._answers, cwd=folder
+        )
+
+    def flush(self) -> None:
+        with redis.Redis.from_url(self.url) as client:
+            client.flushall()
+
+    def _answers(self) -> bool:
+        try:
+            with redis.Redis.from_url(self.url) as client:
+                return bool(client.ping())
+        except redis.ConnectionError:
+            return False
