@@ -6,6 +6,7 @@ The coordinator reads `BITCOIN_RPC_URL` and `TXCOORD_*` by itself: see `txcoord.
 import json
 import os
 from typing import Any
+from urllib.parse import quote
 
 import dj_database_url
 
@@ -86,7 +87,7 @@ TIME_ZONE = "UTC"
 
 _database: dict[str, Any] = dict(
     dj_database_url.parse(
-        os.environ.get("DATABASE_URL") or "postgresql:///txcoord",
+        os.environ.get("DATABASE_URL", "").strip() or "postgresql:///txcoord",
         conn_max_age=600,
         conn_health_checks=True,
     )
@@ -105,7 +106,9 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 # Celery. The database says what is due, so a message may be lost or come twice.
 
-CELERY_BROKER_URL = os.environ.get("REDIS_URL") or "redis://localhost:6379/0"
+CELERY_BROKER_URL = os.environ.get("REDIS_URL", "").strip() or "redis://localhost:6379/0"
+if "@" not in CELERY_BROKER_URL and (_password := os.environ.get("REDIS_PASSWORD")):
+    CELERY_BROKER_URL = CELERY_BROKER_URL.replace("://", f"://:{quote(_password, safe='')}@", 1)
 CELERY_BROKER_TRANSPORT_OPTIONS = {
     "visibility_timeout": 3600,  # longer than any task, or Redis hands it out again meanwhile
     # A web request that publishes must not hang on a broker that is down or silent.

@@ -9,8 +9,7 @@ import secrets
 import socket
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Self
+from typing import IO, Self
 from unittest import mock
 from urllib.parse import urlsplit
 
@@ -22,13 +21,15 @@ from django.conf import settings
 from django.core.management import call_command
 from django.db import connections
 from psycopg import sql
+from urllib3.exceptions import HTTPError
 
-from txcoord.testing import Bitcoind, Chain, Fleet, Postgres, Process, Redis, free_port
-from txcoord.testing.bitcoind import BLOCK_WEIGHT
+from txcoord.testing import Chain, Fleet, Postgres, Process, Redis, free_port
+from txcoord.testing.bitcoind import BLOCK_WEIGHT, Rpc, RpcError
 from txcoord.testing.fleet import use_broker
 from txcoord.testing.process import data_dir
 
 SERVICES = ("DATABASE_URL", "REDIS_URL", "BITCOIN_RPC_URL")
+ANNOUNCEMENT = "up.json"
 
 
 class Stack:
@@ -90,18 +91,11 @@ class Stack:
 
     def _start(self) -> None:
         self._exit.enter_context(mock.patch.dict(os.environ))
-        given = {**_running_env(), **{name: value for name, value in os.environ.items() if value}}
-        for name in list(given):
-            is_ours = name.startswith("TXCOORD_")
-            if (self._scratch and is_ours) or (self._private and name in SERVICES):
-                del given[name]
-                os.environ.pop(name, None)
-            elif is_ours or name in (*SERVICES, "DJANGO_SECRET_KEY"):
-                self.env[name] = given[name]
-        self.env.setdefault("DJANGO_SECRET_KEY", secrets.token_urlsafe(50))
+        self._adopt_what_is_named()
         new_database = self._start_storage()
-        if self._wants_node:
-            self._start_node()
+        on_regtest = self._start_node() if self._wants_node else True
+        if on_regtest:  # nothing is made up for real coins
+            self.env.setdefault("DJANGO_SECRET_KEY", self._secret("django"))
         self.env.update(self._extra_env)
         os.environ.update(self.env)
         self._point_django_here()
@@ -109,6 +103,23 @@ class Stack:
             self._create_databases(new_database)
         self._exit.callback(connections.close_all)
         self.fleet = self._exit.enter_context(Fleet.temporary())
+
+    def _adopt_what_is_named(self) -> None:
+        given = {**_running_env(), **{name: value for name, value in os.environ.items() if value}}
+        for name, value in given.items():
+            is_setting = name.startswith("TXCOORD_")
+            if (self._scratch and is_setting) or (self._private and name in SERVICES):
+                os.environ.pop(name, None)
+            elif is_setting or name in (*SERVICES, "DJANGO_SECRET_KEY"):
+                self.env[name] = value
+
+    def _secret(self, name: str) -> str:
+        """A database that outlives the stack must meet the same secrets next time."""
+        if self._scratch:
+            return secrets.token_hex(32)
+        with contextlib.suppress(FileExistsError), _open_privately(f"{name}.secret", "x") as file:
+            file.write(secrets.token_hex(32))
+        return (data_dir() / f"{name}.secret").read_text()
 
     def _start_storage(self) -> str | None:
         """Returns the URL of a server, if the databases are yet to be made on it."""
@@ -129,21 +140,26 @@ class Stack:
         self.env["DATABASE_URL"] = f"{url.scheme}://{url.netloc}/{name}?{url.query}".rstrip("?")
         return server
 
-    def _start_node(self) -> None:
-        node: Bitcoind | str | None = self.env.get("BITCOIN_RPC_URL")
-        if node and not self._scratch:
-            return
-        node = node or self._exit.enter_context(
-            Bitcoind.temporary(
-                ["-maxmempool=300", *self._node_args], block_weight=self._block_weight
-            )
-        )
-        self.chain = Chain(node)
-        self.env["BITCOIN_RPC_URL"] = self.chain.url
+    def _start_node(self) -> bool:
+        """Returns whether the node is on regtest."""
+        url = self.env.get("BITCOIN_RPC_URL")
+        if url is None:
+            args = ["-maxmempool=300", *self._node_args]
+            temporary = Chain.temporary(args, block_weight=self._block_weight)
+            self._use(self._exit.enter_context(temporary))
+        elif self._scratch:
+            self._use(Chain(url))
+        elif not _is_regtest(url):
+            return False
         self.env["TXCOORD_NETWORK"] = "regtest"
-        self.env["TXCOORD_BLOCK_WEIGHT"] = str(self.chain.block_weight)
-        if "TXCOORD_KEY_FILE" not in self.env:
-            self.env.setdefault("TXCOORD_KEY", secrets.token_hex(32))
+        if not self.env.keys() & {"TXCOORD_KEY", "TXCOORD_KEY_FILE", "TXCOORD_SIGNER"}:
+            self.env["TXCOORD_KEY"] = self._secret("regtest-key")
+        return True
+
+    def _use(self, chain: Chain) -> None:
+        self.chain = chain
+        self.env["BITCOIN_RPC_URL"] = chain.url
+        self.env["TXCOORD_BLOCK_WEIGHT"] = str(chain.block_weight)
 
     def _point_django_here(self) -> None:
         """Django may have read its settings before there was anything for them to name."""
@@ -162,35 +178,49 @@ class Stack:
             _on_server(server, "CREATE DATABASE {}", name)
             if not hasattr(self, "postgres"):
                 self._exit.callback(_on_server, server, "DROP DATABASE {} WITH (FORCE)", name)
-        for alias in connections if self._migrate else ():
-            call_command("migrate", database=alias, verbosity=0)
+        if self._migrate:
+            migrate()
 
     @contextlib.contextmanager
     def announced(self) -> Iterator[None]:
         """Let other `./dev` commands find this stack."""
-        with open(_announcement(), "w", opener=lambda path, how: os.open(path, how, 0o600)) as file:
+        with _open_privately(ANNOUNCEMENT, "w") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             json.dump(self.env, file)
             file.flush()
             try:
                 yield
             finally:
-                _announcement().unlink()
+                os.unlink(file.name)
 
 
 def is_up() -> bool:
     return bool(_running_env())
 
 
-def _announcement() -> Path:
-    return data_dir() / "up.json"
+def migrate() -> None:
+    for alias in connections:
+        call_command("migrate", database=alias, verbosity=0)
+
+
+def _open_privately(name: str, mode: str) -> IO[str]:
+    data_dir().mkdir(parents=True, exist_ok=True)
+    return open(data_dir() / name, mode, opener=lambda path, how: os.open(path, how, 0o600))
+
+
+def _is_regtest(url: str) -> bool:
+    try:
+        return bool(Rpc(url, timeout=5)("getblockchaininfo")["chain"] == "regtest")
+    except (RpcError, HTTPError):
+        return False
 
 
 def _running_env() -> dict[str, str]:
     """The lock on the file ends with its writer, so a stack that was killed is not believed."""
-    if "DEV_DATA_DIR" not in os.environ or not _announcement().exists():
+    path = data_dir() / ANNOUNCEMENT
+    if "DEV_DATA_DIR" not in os.environ or not path.exists():
         return {}
-    with _announcement().open() as file:
+    with path.open() as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:

@@ -1,5 +1,6 @@
 """`./dev up`: the whole product on this machine, until Ctrl-C."""
 
+import os
 import secrets
 import shlex
 import time
@@ -8,7 +9,9 @@ import click
 from django.contrib.auth import get_user_model
 
 from coordinator_project import launch
-from coordinator_project.stack import Stack, is_up
+from coordinator_project.stack import Stack, is_up, migrate
+
+WALLET = ("-disablewallet=0", "-fallbackfee=0.00001")
 
 
 @click.command()
@@ -16,15 +19,18 @@ from coordinator_project.stack import Stack, is_up
 @click.option(
     "--block-seconds",
     type=click.IntRange(0),
-    default=30,
-    show_default=True,
-    help="How often the local node mines a block; 0 leaves that to you.",
+    default=0,
+    help="Mine a block on the local node this often. By default, mining is left to you.",
 )
 def up(port: int | None, block_seconds: int) -> None:
     """Keep web, beat and two workers running, and print how to reach them."""
     if is_up():
         raise click.ClickException("`./dev up` is already running in this checkout.")
-    with launch.orderly(), Stack(scratch=False) as stack, stack.announced():
+    known = dict(os.environ)
+    # You need a wallet to make transactions with; the coordinator does not use it.
+    stack = Stack(scratch=False, node_args=WALLET, block_weight=4_000_000, migrate=False)
+    with launch.orderly(), stack, stack.announced():
+        migrate()
         stack.fleet.start(workers=2, beat=True)
         _, url = stack.web(port)
         user = get_user_model().objects.create_superuser(
@@ -35,7 +41,8 @@ def up(port: int | None, block_seconds: int) -> None:
             click.echo(f"# Login:    {user.username}\n# Password: {password}")
             click.echo(f"# Logs:     {stack.fleet.folder}")
             for name, value in stack.env.items():
-                click.echo(f"export {name}={shlex.quote(value)}")
+                if known.get(name) != value:
+                    click.echo(f"export {name}={shlex.quote(value)}")
             click.echo("Running. Ctrl-C stops it, and deletes the data of its services.", err=True)
             _keep_running(stack, block_seconds if hasattr(stack, "chain") else 0)
         finally:  # a database that the environment named outlives this command

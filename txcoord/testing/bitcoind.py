@@ -28,7 +28,7 @@ class RpcError(Exception):
 class Rpc:
     """`rpc("getblockhash", 7)`. It shares no code with the client that it helps to test."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, timeout: int = 300) -> None:
         parts = urllib3.util.parse_url(url)
         self.url = url
         self._path = parts.request_uri
@@ -36,7 +36,7 @@ class Rpc:
             url,
             headers=urllib3.make_headers(basic_auth=unquote(parts.auth or "")),
             retries=False,
-            timeout=300,
+            timeout=timeout,
         )
 
     def __call__(self, method: str, /, *args: object, **named: object) -> Any:

@@ -53,7 +53,7 @@ class Chain:
 
     @property
     def floor(self) -> Fraction:
-        return Fraction(self.rpc("getmempoolinfo")["mempoolminfee"]) * COIN / 1000
+        return Fraction(int(self.rpc("getmempoolinfo")["mempoolminfee"] * COIN), 1000)
 
     def mempool(self) -> set[str]:
         return set(self.rpc("getrawmempool"))
@@ -148,6 +148,8 @@ class Chain:
 
     def mine(self, blocks: int = 1) -> list[str]:
         """The node's own choice, by fee rate, within `block_weight`. Returns block hashes."""
+        if self._node is None:  # its blocks may be of any size, so choose as it would
+            return [self.mine_only(*self._best_packages(0)) for _ in range(blocks)]
         return list(self.rpc("generatetoaddress", blocks, random_address()))
 
     def mine_only(self, *txs: Tx | str) -> str:
@@ -157,13 +159,17 @@ class Chain:
     def mine_at(self, rate: Rate, blocks: int = 1) -> None:
         """Full blocks in a market at `rate`: packages that pay it get in, and strangers fill up."""
         for _ in range(blocks):
-            entries = self.rpc("getrawmempool", True)
-            chosen = mempool.best_packages(entries, Fraction(str(rate)), self.block_weight)
-            room = self.block_weight - sum(entries[txid]["weight"] for txid in chosen)
+            chosen = self._best_packages(rate)
+            room = self.block_weight - sum(chosen.values())
             padding = min((room - SMALLEST_WEIGHT) // 4 - 13, LARGEST_SCRIPT)
             # Too large an OP_RETURN for the mempool, so a reorg does not bring the filler back.
             filler = [self._strangers_tx(rate, [(b"\x6a" * padding, 0)])] if padding > 0 else []
             self.mine_only(*chosen, *filler)
+
+    def _best_packages(self, rate: Rate) -> dict[str, int]:
+        entries = self.rpc("getrawmempool", True)
+        chosen = mempool.best_packages(entries, Fraction(str(rate)), self.block_weight)
+        return {txid: entries[txid]["weight"] for txid in chosen}
 
     def reorg(self, depth: int, with_: Sequence[Tx | str] = ()) -> None:
         """Replace the last `depth` blocks by `depth + 1`, empty but for `with_` in the first."""

@@ -76,7 +76,7 @@ class Fleet:
             "DATABASES": {alias: connections[alias].settings_dict for alias in connections},
             "CELERY_IMPORTS": [*getattr(settings, "CELERY_IMPORTS", ()), *self.imports],
             "CELERY_TASK_ALWAYS_EAGER": False,
-            **({"TXCOORD": settings.TXCOORD} if hasattr(settings, "TXCOORD") else {}),
+            "TXCOORD": getattr(settings, "TXCOORD", {}),
             **self.settings,
         }
         file = self.folder / f"settings-{os.urandom(4).hex()}"
