@@ -88,6 +88,9 @@ services:
     command: [gunicorn, --config, "python:coordinator_project.gunicorn", --bind, "0.0.0.0:8000"]
     ports:
       - "127.0.0.1:${WEB_PORT:-8000}:8000"
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/health/ready')"]
+      interval: 10s
 
   beat:
     <<: *app

@@ -42,7 +42,7 @@ def test(args: Sequence[str]) -> None:
     if not names_a_path:
         os.chdir(ROOT)
     selects = names_a_path or any(arg.startswith(("-k", "-n", "--pdb", "--lf")) for arg in args)
-    parallel = [] if selects else ["--numprocesses=auto", "--maxprocesses=8", "--dist=worksteal"]
+    parallel = [] if selects else ["--numprocesses=auto", "--maxprocesses=8", "--dist=loadgroup"]
     os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
     os.execv(sys.executable, [sys.executable, "-m", "pytest", *parallel, *args])
 

@@ -10,7 +10,9 @@ from pathlib import Path
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
 
-def unpack(root: Path, packages: Sequence[str], *, unstable: bool = False) -> None:
+def unpack(
+    root: Path, packages: Sequence[str], *, unstable: bool = False, dependencies: bool = True
+) -> None:
     """Unpack `packages` under `root`, with those dependencies that the system lacks.
 
     With `unstable` they come from Debian unstable, with every dependency down to libc.
@@ -35,10 +37,9 @@ def unpack(root: Path, packages: Sequence[str], *, unstable: bool = False) -> No
     apt = ["apt-get", "-qq", *(f"-o{name}={value}" for name, value in options.items())]
     # One unreachable source fails an update, though the others may have all that is needed.
     updated = subprocess.run([*apt, "update"], capture_output=True, text=True)
+    fetch = ["install", "--download-only", "--reinstall"] if dependencies else ["download"]
     fetched = subprocess.run(
-        [*apt, "install", "--download-only", "--reinstall", *packages],
-        capture_output=True,
-        text=True,
+        [*apt, *fetch, *packages], cwd=state / "archives", capture_output=True, text=True
     )
     if fetched.returncode:
         raise OSError(f"apt-get failed: {updated.stderr}{fetched.stderr}".strip())
