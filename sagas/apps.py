@@ -1,0 +1,17 @@
+from importlib import import_module
+
+from django.apps import AppConfig
+from django.utils.module_loading import autodiscover_modules
+
+from sagas import conf
+
+
+class SagasConfig(AppConfig):
+    name = "sagas"
+    default_auto_field = "django.db.models.BigAutoField"
+
+    def ready(self) -> None:
+        import_module("sagas.checks")
+        autodiscover_modules("sagas")
+        for module in conf.get().modules:
+            import_module(module)

@@ -1,0 +1,33 @@
+"""The Django setting `SAGAS`. Times are in seconds."""
+
+from typing import Annotated
+
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from sagas.values import MAX_SECONDS
+
+Seconds = Annotated[float, Field(ge=0, le=MAX_SECONDS)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, alias_generator=str.upper)
+
+    modules: tuple[str, ...] = ()
+    retention: Seconds | None = 30 * 24 * 3600
+    resend_after: Seconds = 5
+    stalled_after: Seconds = 900
+    compensation_alarm_after: Seconds = 300
+
+
+def get() -> Settings:
+    try:
+        return Settings.model_validate(getattr(settings, "SAGAS", {}))
+    except ValidationError as error:
+        faults = "; ".join(
+            f"{'.'.join(map(str, fault['loc']))} is {fault['input']!r}: {fault['msg']}"
+            for fault in error.errors()
+        )
+        known = ", ".join(map(str.upper, Settings.model_fields))
+        raise ImproperlyConfigured(f"In the setting SAGAS, {faults}. It takes {known}.") from None

@@ -1,0 +1,72 @@
+"""One worker's hold on one run, for one attempt."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+from django.db import DEFAULT_DB_ALIAS, transaction
+
+from sagas.engine import hooks
+from sagas.engine.family import Family
+from sagas.engine.progress import Progress
+from sagas.engine.store import Claim
+from sagas.models import Run, Signal
+from sagas.saga import Saga
+
+
+class LeaseLost(BaseException):
+    """Ends an attempt that was overtaken. A step's `except Exception` must not swallow it."""
+
+
+class Lease:
+    def __init__(self, saga: Saga[Any], pk: int, claim: Claim, progress: Progress) -> None:
+        self.saga = saga
+        self.pk = pk
+        self.claim = claim
+        self.progress = progress
+        self.plan = saga.plans[progress.step]
+        self.step = self.plan[progress.step]
+        self.run_id = claim.run_id
+        self.waited = claim.waited
+        self.input = claim.input
+        # What the step asks to have recorded with its outcome.
+        self.shown: dict[str, Any] = {}
+        self.alarms: dict[str, str] = {}
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether a cancel is requested and can still take effect."""
+        if self.claim.cancel is None or self.progress.compensating:
+            return False
+        return not self.plan.bars_cancel(self.progress.results)
+
+    @property
+    def memo(self) -> dict[str, Any]:
+        return dict(json.loads(self.claim.memo))
+
+    @cached_property
+    def family(self) -> Family:
+        return Family(self)
+
+    @contextmanager
+    def fenced(self) -> Iterator[Run]:
+        """A transaction that holds the run's row, if the lease is still ours."""
+        with transaction.atomic():
+            held = Run.objects.select_for_update(no_key=True)
+            if not (run := held.filter(pk=self.pk, epoch=self.claim.epoch).first()):
+                raise LeaseLost
+            yield run
+
+    def remember(self, memo: dict[str, Any]) -> None:
+        if not Run.objects.filter(pk=self.pk, epoch=self.claim.epoch).update(memo=memo):
+            raise LeaseLost
+        self.claim = self.claim._replace(memo=json.dumps(memo))
+        if harness := hooks.harness.get():
+            harness.reach(f"remember in {self.step.name}")
+
+    def signals(self, name: str) -> list[Any]:
+        owner = self.pk if self.plan is self.saga.plan else self.claim.parent_id
+        found = Signal.objects.using(DEFAULT_DB_ALIAS).filter(run=owner, name=name)
+        return list(found.values_list("payload", flat=True))

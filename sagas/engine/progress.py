@@ -1,0 +1,75 @@
+"""The plain values that the engine decides on."""
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, NamedTuple
+
+from sagas.status import State
+
+
+class Ticket(NamedTuple):
+    """All that a task message carries."""
+
+    pk: int
+    saga: str
+    version: int
+    step: str
+    compensating: bool
+
+
+class Progress(NamedTuple):
+    """The columns of a run that an attempt may change."""
+
+    state: State
+    step: str
+    compensating: bool
+    queue: str
+    label: str
+    facts: dict[str, Any]
+    results: dict[str, Any]
+    result: Any = None
+    reason: str = ""
+    code: str = ""
+    # The rest is about the current step, and starts afresh with the next.
+    detail: str = ""
+    failures: int = 0  # in a row
+    begun: bool = False  # it may have set something going, so a cancel must ask it
+    doubt: bool = False  # an attempt ended unknown, and its effect may exist or yet appear
+    lost: bool = False  # the last attempt's lease ran out
+    word: str | None = None  # what an operator told it
+    verdict: bool | None = None  # whether it happened, where that is settled without calling it
+
+
+class Ending(Enum):
+    """How an attempt ended."""
+
+    DONE = "done"
+    FINISHED = "finished"
+    UNSTORABLE = "unstorable"
+    SKIPPED = "skipped"
+    REFUSED = "refused"
+    ABANDONED = "abandoned"
+    UNKNOWN = "unknown"
+    WAITING = "waiting"
+    HELD = "held"
+    CANCELLED = "cancelled"
+
+    @property
+    def in_history(self) -> str:
+        return {"finished": "done", "unstorable": "done", "abandoned": "refused"}.get(
+            self.value, self.value
+        )
+
+
+@dataclass(frozen=True)
+class Outcome:
+    ending: Ending
+    detail: str = ""
+    result: Any = None
+    code: str = ""
+    seconds: float | None = None
+
+
+class Decision(NamedTuple):
+    progress: Progress
+    pause: float | None = None  # until the timer, for a run that waits or retries

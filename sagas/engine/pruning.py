@@ -1,0 +1,49 @@
+"""Empties old runs. A small row stays, so that the id cannot start a second run."""
+
+from datetime import timedelta
+
+from django.db import transaction
+from django.db.models import Exists, OuterRef, Q
+from django.db.models.functions import Now
+
+from sagas import conf
+from sagas.models import Alarm, Attempt, Run, Signal
+from sagas.values import digest
+
+BATCH = 200
+
+
+def prune() -> int:
+    """Prune the runs that finished before the retention, with their children. Returns how many."""
+    if (retention := conf.get().retention) is None:
+        return 0
+    open_alarms = Alarm.objects.filter(
+        Q(run=OuterRef("pk")) | Q(run__root=OuterRef("pk")), cleared_at=None
+    )
+    old = Run.objects.filter(
+        ~Exists(open_alarms),
+        finished_at__lt=Now() - timedelta(seconds=retention),
+        pruned_at=None,
+        parent=None,
+    )
+    batch = old.order_by("finished_at").select_for_update(skip_locked=True, no_key=True)
+    total = 0
+    while True:
+        with transaction.atomic():
+            roots = list(batch.values_list("pk", flat=True)[:BATCH])
+            _empty(list(Run.objects.filter(Q(pk__in=roots) | Q(root__in=roots)).only("input")))
+        total += len(roots)
+        if len(roots) < BATCH:
+            return total
+
+
+def _empty(runs: list[Run]) -> None:
+    for run in runs:
+        run.input_digest = digest(run.input)
+    Run.objects.bulk_update(runs, ["input_digest"])
+    pks = [run.pk for run in runs]
+    Attempt.objects.filter(run__in=pks).delete()
+    Signal.objects.filter(run__in=pks).delete()
+    Run.objects.filter(pk__in=pks).update(
+        input=None, result=None, results={}, memo={}, facts={}, pruned_at=Now()
+    )

@@ -1,0 +1,67 @@
+"""The changes to a run that come from outside its own attempts."""
+
+from typing import Any
+
+from django.db.models import F
+from django.db.models.functions import Now
+
+from sagas import alarms
+from sagas.engine import dispatch, store
+from sagas.engine.progress import Ticket
+from sagas.errors import InvalidInput
+from sagas.models import Run
+from sagas.plan import Plan
+from sagas.saga import Saga
+from sagas.status import FINAL, State
+
+
+def validate(saga: Saga[Any], value: Any) -> None:
+    try:
+        if saga.validate:
+            saga.validate(value)
+    except ValueError as error:
+        raise InvalidInput(f"Saga {saga.name!r} refuses its input: {error}") from error
+
+
+def create(saga: Saga[Any], plan: Plan, run_id: str, input: str, **more: Any) -> int | None:
+    """Insert a run and send its chain on commit. None if the id is taken."""
+    first = plan.steps[0]
+    queue = plan.queue_of(first)
+    identity = {"saga": saga.name, "run_id": run_id, "version": saga.version, "shape": saga.shape}
+    start = {"input": input, "step": first.name, "queue": queue, "label": first.label}
+    pk = store.insert(identity | start | more)
+    if pk is not None:
+        dispatch.on_commit([(Ticket(pk, saga.name, saga.version, first.name, False), queue)])
+    return pk
+
+
+def locked(pk: int) -> Run:
+    return Run.objects.select_for_update(no_key=True).get(pk=pk)
+
+
+def poke(*pks: int) -> None:
+    dispatch.on_commit(store.poke(pks))
+
+
+def requeue(run: Run, **changes: Any) -> None:
+    """Make a run that no worker holds due now."""
+    changes |= {"state": State.QUEUED, "due_at": Now(), "updated_at": Now()}
+    Run.objects.filter(pk=run.pk).update(**changes)
+    if run.alarmed:
+        alarms.clear(run.pk, (alarms.Kind.HELD,))
+    run.refresh_from_db()
+    dispatch.on_commit([dispatch.ticket_of(run)])
+
+
+def cancel(run: Run, reason: str) -> None:
+    """Ask a run to turn back. Its next attempt decides whether it still can."""
+    run = locked(run.pk)
+    if run.cancel_requested or run.compensating or run.state in FINAL:
+        return
+    Run.objects.filter(pk=run.pk).update(
+        cancel_requested=True, cancel_reason=reason, pokes=F("pokes") + 1
+    )
+    if run.state == State.HELD:
+        requeue(run, failures=0)
+    elif run.state in (State.WAITING, State.RETRYING):
+        requeue(run)

@@ -1,0 +1,125 @@
+"""A caller's hold on one run. All of it needs only the database."""
+
+import json
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from django.db import transaction
+
+from sagas import registry
+from sagas.engine import requests
+from sagas.errors import InputConflict, NotAllowed, RunFailed, TooLarge, UnknownRun, WaitTimeout
+from sagas.models import Run
+from sagas.saga import Saga
+from sagas.status import FINAL, State, Status
+from sagas.values import MAX_SIGNALS, RunId, checked_id, checked_name, clipped, digest, storable
+
+
+@dataclass(frozen=True)
+class Handle:
+    pk: int
+    created: bool = False
+
+    @classmethod
+    def start(cls, saga: Saga[Any], id: RunId, input: Any) -> "Handle":
+        run_id = checked_id(id)
+        value, plain = saga.codec.encode(input)
+        same_id = {"saga": saga.name, "run_id": run_id, "branch": ""}
+        # A repeated start is not judged again: what was valid then may have expired since.
+        if not (saga.validate and Run.objects.filter(**same_id).exists()):
+            requests.validate(saga, value)
+            if pk := requests.create(saga, saga.plan, run_id, json.dumps(plain)):
+                return cls(pk, created=True)
+        run = Run.objects.get(**same_id)
+        if run.input_digest == digest(plain) or saga.codec.matches(run.input, value):
+            return cls(run.pk)
+        raise InputConflict(
+            f"Saga {saga.name!r} already has a run {run_id!r} with another input. "
+            "Repeat that input, or choose a new id."
+        )
+
+    @classmethod
+    def get(cls, saga: str, id: RunId) -> "Handle":
+        run_id = clipped(id).strip()
+        found = Run.objects.filter(saga=saga, run_id=run_id, branch="")
+        if (pk := found.values_list("pk", flat=True).first()) is None:
+            raise UnknownRun(f"Saga {saga!r} has no run {run_id!r:.140}. Start it first.")
+        return cls(pk)
+
+    def status(self) -> Status:
+        return Run.objects.defer("input", "memo").get(pk=self.pk).status()
+
+    def wait(self, timeout: float = 60) -> Status:
+        """Until the run has finished or is held for a person."""
+        return self._until(lambda status: status.finished or status.state is State.HELD, timeout)
+
+    def result(self, timeout: float = 60) -> Any:
+        """The output of the completed run. A held run has not failed, so this waits on."""
+        status = self._until(lambda status: status.finished, timeout)
+        if status.state is not State.COMPLETED:
+            raise RunFailed(f"{status.saga} {status.id} was {status.state}: {status.reason}")
+        if status.pruned:
+            raise NotAllowed(f"{status.saga} {status.id} completed, but its result is pruned.")
+        return status.result
+
+    def signal(self, name: str, payload: Any = None, key: RunId | None = None) -> None:
+        """Keep a signal for the run and wake it. Signals with one name and key count once."""
+        checked_name(name, "signal")
+        payload = storable(payload, f"The payload of signal {name!r}")
+        key = None if key is None else checked_id(key, "signal key")
+        with transaction.atomic():
+            run = requests.locked(self.pk)
+            if key is not None and (earlier := run.signals.filter(name=name, key=key).first()):
+                if earlier.payload == payload:
+                    return
+                raise InputConflict(
+                    f"{run} already has a signal {name!r} with the key {key!r} and another "
+                    "payload. Choose a new key."
+                )
+            if run.state in FINAL:
+                raise NotAllowed(f"{run} is {run.state}, so it takes no more signals.")
+            if run.signals.count() >= MAX_SIGNALS:
+                raise TooLarge(f"{run} has {MAX_SIGNALS} signals. To only wake it, use wake().")
+            run.signals.create(name=name, key=key, payload=payload)
+            self._poke(run)
+
+    def wake(self) -> None:
+        """Have a waiting step look again now."""
+        with transaction.atomic():
+            self._poke(requests.locked(self.pk))
+
+    def cancel(self, reason: str = "") -> None:
+        """Ask the run to compensate. A step in flight is settled first, and may be the pivot."""
+        with transaction.atomic():
+            run = requests.locked(self.pk)
+            if obstacle := cancel_obstacle(run):
+                raise NotAllowed(f"{run} cannot be cancelled: {obstacle}.")
+            requests.cancel(run, clipped(reason) or "Cancelled")
+
+    def _poke(self, run: Run) -> None:
+        branches = run.children.exclude(branch="").filter(finished_at=None)
+        requests.poke(run.pk, *branches.values_list("pk", flat=True))
+
+    def _until(self, reached: Callable[[Status], bool], timeout: float) -> Status:
+        deadline, pause = time.monotonic() + timeout, 0.005
+        while not reached(status := self.status()):
+            if (left := deadline - time.monotonic()) <= 0:
+                raise WaitTimeout(
+                    f"{status.saga} {status.id} is still {status.state} at step {status.step!r} "
+                    f"after {timeout:g} s. It goes on once its start is committed; ask again later."
+                )
+            time.sleep(min(pause, left))
+            pause = min(pause * 1.5, 0.25)
+        return status
+
+
+def cancel_obstacle(run: Run) -> str | None:
+    if run.state in (State.COMPLETED, State.RESOLVED):
+        return f"it is {run.state}"
+    saga = registry.find(run.saga, run.version, run.shape)
+    if saga is None or run.compensating or run.state == State.COMPENSATED:
+        return None
+    barrier = saga.plans[run.step].bars_cancel(run.results)
+    return f"step {barrier!r} is done, and there is no way back from it" if barrier else None

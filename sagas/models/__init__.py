@@ -1,0 +1,4 @@
+from sagas.models.records import Alarm, Attempt, AuditEntry, Signal
+from sagas.models.run import Run
+
+__all__ = ["Alarm", "Attempt", "AuditEntry", "Run", "Signal"]

@@ -1,0 +1,139 @@
+"""The row that says what is due. Messages only point at it."""
+
+from django.db import DEFAULT_DB_ALIAS, models
+from django.db.models import Q
+from django.db.models.functions import Now
+
+from sagas.status import FINAL, TIMED, State, Status
+
+_EMPTY = models.Value({}, models.JSONField())
+_FINAL = [state.value for state in FINAL]
+
+
+class RunManager(models.Manager["Run"]):
+    def get_queryset(self) -> models.QuerySet["Run"]:
+        return super().get_queryset().using(DEFAULT_DB_ALIAS)  # a replica's answer may be stale
+
+    def listed(self) -> models.QuerySet["Run"]:
+        """Without the branches of parallel groups, and without what pruning leaves."""
+        return self.filter(branch="", pruned_at=None)
+
+
+class Run(models.Model):
+    saga = models.TextField()
+    run_id = models.TextField()
+    branch = models.TextField(db_default="")
+    version = models.IntegerField()
+    shape = models.TextField()
+    parent = models.ForeignKey(
+        "self", models.PROTECT, null=True, related_name="children", db_index=False
+    )
+    parent_step = models.TextField(db_default="")
+    root = models.ForeignKey(
+        "self", models.PROTECT, null=True, related_name="descendants", db_index=False
+    )
+
+    input = models.JSONField(null=True)
+    input_digest = models.TextField(db_default="")  # stands in for the input once that is pruned
+    results = models.JSONField(db_default=_EMPTY)
+    memo = models.JSONField(db_default=_EMPTY)
+    result = models.JSONField(null=True)
+
+    state = models.TextField(
+        choices=[(state.value, state.value) for state in State], db_default=State.QUEUED.value
+    )
+    step = models.TextField()
+    compensating = models.BooleanField(db_default=False)
+    queue = models.TextField(db_default="")
+    label = models.TextField(db_default="")
+    facts = models.JSONField(db_default=_EMPTY)
+    detail = models.TextField(db_default="")
+    reason = models.TextField(db_default="")
+    code = models.TextField(db_default="")
+
+    # About the current step; see `sagas.engine.progress.Progress`.
+    failures = models.IntegerField(db_default=0)
+    begun = models.BooleanField(db_default=False)
+    doubt = models.BooleanField(db_default=False)
+    lost = models.BooleanField(db_default=False)
+    word = models.TextField(null=True)
+    verdict = models.BooleanField(null=True)
+
+    epoch = models.BigIntegerField(db_default=0)  # rises as a lease begins and ends
+    pokes = models.BigIntegerField(db_default=0)  # rises with each signal, wake and cancel
+    cancel_requested = models.BooleanField(db_default=False)
+    cancel_reason = models.TextField(db_default="")
+    alarmed = models.BooleanField(db_default=False)
+
+    # Queued: when its message was sent. Running: when the lease ends. Otherwise: the timer.
+    due_at = models.DateTimeField(null=True, db_default=Now())
+    since = models.DateTimeField(db_default=Now())
+    claimed_at = models.DateTimeField(null=True)
+    created_at = models.DateTimeField(db_default=Now())
+    updated_at = models.DateTimeField(db_default=Now())
+    finished_at = models.DateTimeField(null=True)
+    pruned_at = models.DateTimeField(null=True)
+
+    objects = RunManager()
+
+    class Meta:
+        default_permissions = ("view",)
+        permissions = [
+            ("retry_run", "Can retry a run"),
+            ("resume_run", "Can resume a run"),
+            ("resolve_run", "Can mark a run resolved"),
+            ("cancel_run", "Can cancel a run"),
+        ]
+        constraints = [
+            models.UniqueConstraint(fields=["saga", "run_id", "branch"], name="sagas_run_once"),
+            models.CheckConstraint(
+                condition=Q(state__in=_FINAL, finished_at__isnull=False)
+                | (~Q(state__in=_FINAL) & Q(finished_at=None)),
+                name="sagas_run_final_has_time",
+            ),
+        ]
+        # All partial, so that a step writes few of them and idle runs cost the sweeper nothing.
+        indexes = [
+            models.Index(
+                fields=["due_at"],
+                condition=Q(state__in=[state.value for state in TIMED]),
+                name="sagas_run_timed",
+            ),
+            models.Index(fields=["due_at"], condition=Q(state="queued"), name="sagas_run_queued"),
+            models.Index(fields=["created_at"], condition=Q(state="held"), name="sagas_run_held"),
+            models.Index(
+                fields=["parent"], condition=Q(parent__isnull=False), name="sagas_run_parent"
+            ),
+            models.Index(fields=["root"], condition=Q(root__isnull=False), name="sagas_run_root"),
+            models.Index(
+                fields=["finished_at"],
+                condition=Q(finished_at__isnull=False, pruned_at=None),
+                name="sagas_run_prunable",
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.saga} {self.run_id} {self.branch}".rstrip()
+
+    def status(self) -> Status:
+        state = State(self.state)
+        return Status(
+            saga=self.saga,
+            id=self.run_id,
+            version=self.version,
+            state=state,
+            compensating=self.compensating,
+            step=self.step,
+            label=self.label,
+            facts=self.facts,
+            detail=self.detail,
+            reason=self.reason,
+            code=self.code,
+            result=self.result,
+            results=self.results,
+            cancel_requested=self.cancel_requested,
+            pruned=self.pruned_at is not None,
+            due_at=self.due_at if state in (State.WAITING, State.RETRYING) else None,
+            created_at=self.created_at,
+            finished_at=self.finished_at,
+        )

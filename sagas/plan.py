@@ -1,0 +1,45 @@
+"""The order of a run's steps, and the questions that the engine asks of it."""
+
+from collections.abc import Callable, Container, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from sagas.steps import Step
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A saga's steps, or the single step of a parallel branch."""
+
+    steps: tuple[Step[Any], ...]
+    pivots: tuple[str, ...]  # of the whole saga: they bind its branches too
+    queue: str
+    fused: bool
+    output: Callable[[Mapping[str, Any]], Any] | None
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {step.name: position for position, step in enumerate(self.steps)}
+
+    def __getitem__(self, name: str) -> Step[Any]:
+        return self.steps[self.positions[name]]
+
+    def queue_of(self, step: Step[Any]) -> str:
+        return step.queue or self.queue
+
+    def after(self, name: str) -> tuple[Step[Any], ...]:
+        return self.steps[self.positions[name] + 1 :]
+
+    def undoable(self, before: str | None = None) -> Iterator[Step[Any]]:
+        """The steps with a compensation, last first."""
+        earlier = self.steps if before is None else self.steps[: self.positions[before]]
+        return (step for step in reversed(earlier) if step.compensate)
+
+    def past_pivot(self, done: Container[str]) -> bool:
+        return any(name in done for name in self.pivots)
+
+    def bars_cancel(self, done: Container[str]) -> str | None:
+        """The finished step, if any, after which a cancel comes too late."""
+        names = (*self.pivots, *(step.name for step in self.steps if step.ends_cancelling))
+        return next((name for name in names if name in done), None)

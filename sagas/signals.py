@@ -1,0 +1,6 @@
+"""Django signals."""
+
+from django.dispatch import Signal
+
+# Sent with `alarm=` after the commit. A crash can lose it; `sagas.alarms.after` loses none.
+alarm_raised = Signal()

@@ -1,0 +1,111 @@
+"""A step and its retry policy, as declared."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Generic, Literal, TypeVar
+
+from sagas.context import Context
+from sagas.errors import InvalidPlan
+from sagas.values import MAX_SECONDS, checked_name
+
+T = TypeVar("T")
+Recovery = Literal["backward", "forward"]
+
+LEASE_GRACE = 5  # seconds for an attempt that timed out to record that
+
+
+@dataclass(frozen=True)
+class Retry:
+    """How often a step is tried, and how long it pauses between tries, in seconds."""
+
+    attempts: int = 10
+    delay: float = 1
+    factor: float = 2
+    max_delay: float = 300
+    jitter: float = 0.2
+
+    def __post_init__(self) -> None:
+        if not (
+            self.attempts >= 1
+            and 0 <= self.delay <= self.max_delay <= MAX_SECONDS
+            and self.factor >= 1
+            and 0 <= self.jitter <= 1
+        ):
+            raise InvalidPlan(
+                f"{self} cannot be used. It needs attempts >= 1, 0 <= delay <= max_delay, "
+                "factor >= 1 and a jitter from 0 to 1."
+            )
+
+    @classmethod
+    def fixed(cls, attempts: int, seconds: float) -> "Retry":
+        return cls(attempts, delay=seconds, factor=1, max_delay=seconds, jitter=0)
+
+    def pause(self, failures: int, chance: float) -> float:
+        """The pause after so many failures, for a `chance` drawn from 0 to 1.
+
+        By default the fourth failure gives 1 * 2**3 = 8 s, less up to 20%: 6.4 to 8 s.
+        """
+        grown = self.delay * float(self.factor) ** min(failures - 1, 64)
+        return float(min(grown, self.max_delay) * (1 - self.jitter * chance))
+
+
+@dataclass(frozen=True, eq=False)
+class Step(Generic[T]):
+    """One effect and its undo. docs/reference/sagas.md explains each option."""
+
+    name: str
+    action: Callable[[Context[T]], Any]
+    _: KW_ONLY
+    compensate: Callable[[Context[T]], object] | None = None
+    nothing_to_undo: str = ""
+    irreversible: str = ""
+    recovery: Recovery = "backward"
+    pivot: bool = False
+    retry: Retry = field(default_factory=Retry)
+    timeout: float = 30
+    lookup: Callable[[Context[T]], Any] | None = None
+    blocks_late_effect: bool = False
+    atomic: bool = False
+    when: Callable[[Context[T]], bool] | None = None
+    queue: str | None = None
+    label: str = ""
+    failure_rate: float = 0
+    undo_cost: int = 0
+    refusable: bool = True
+
+    def __post_init__(self) -> None:
+        checked_name(self.name, "step", InvalidPlan)
+        undo_plans = [self.compensate, self.nothing_to_undo, self.irreversible]
+        faults = {
+            "takes only one of compensate, nothing_to_undo and irreversible": (
+                sum(map(bool, undo_plans)) > 1
+            ),
+            f"has recovery={self.recovery!r}; use 'backward' or 'forward'": (
+                self.recovery not in ("backward", "forward")
+            ),
+            f"has timeout={self.timeout!r}; use seconds above 0": (
+                not 0 < self.timeout <= MAX_SECONDS
+            ),
+            f"has failure_rate={self.failure_rate!r}; use a share from 0 to 1": (
+                not 0 <= self.failure_rate <= 1
+            ),
+            "says that its compensation blocks a late effect, but has no compensation": (
+                self.blocks_late_effect and not (self.compensate or self.nothing_to_undo)
+            ),
+        }
+        for fault, found in faults.items():
+            if found:
+                raise InvalidPlan(f"Step {self.name!r} {fault}.")
+
+    @property
+    def lease(self) -> float:
+        return self.timeout + LEASE_GRACE
+
+    @property
+    def branches(self) -> "tuple[Step[T], ...]":
+        return ()
+
+    @property
+    def ends_cancelling(self) -> bool:
+        """Whether a cancel comes too late once this step is done."""
+        return self.pivot or bool(self.irreversible)

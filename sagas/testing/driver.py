@@ -1,0 +1,116 @@
+"""Stands in for the broker, the workers, beat and the passing of time."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any, Self
+
+from django.db.models import F, Min
+from django.db.models.functions import Now
+
+from sagas.context import Context
+from sagas.engine import dispatch, hooks, runner, store
+from sagas.engine.progress import Ticket
+from sagas.errors import WaitTimeout
+from sagas.handle import Handle
+from sagas.models import Run
+from sagas.status import TIMED, State, Status
+
+MAX_ROUNDS = 1000
+HOPELESS = 50  # failures in a row of a compensation, which the engine would retry for ever
+
+
+class Crash(BaseException):
+    """The worker dies here: nothing more of the attempt is recorded."""
+
+
+def crash_point(name: str) -> None:
+    """Mark a place, such as between two effects of one step, where `verify` kills the worker."""
+    if harness := hooks.harness.get():
+        harness.reach(name)
+
+
+class Driver:
+    """Drives every run in the database, in this thread, while its `with` block lasts."""
+
+    def __enter__(self) -> Self:
+        self._token = hooks.harness.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        hooks.harness.reset(self._token)
+
+    def call(self, effect: Callable[[Context[Any]], Any], ctx: Context[Any]) -> Any:
+        return effect(ctx)
+
+    def reach(self, point: str) -> None:
+        """A plain driver lets the worker live."""
+
+    def deliver(self, ticket: Ticket) -> None:
+        with suppress(Crash):
+            runner.serve(ticket)
+
+    def drain(self) -> None:
+        """Run all that is due now, and all that becomes due by that."""
+        before = None
+        for _ in range(MAX_ROUNDS):
+            store.queue_due(MAX_ROUNDS)
+            runs = list(Run.objects.filter(state=State.QUEUED).order_by("pk"))
+            queued = [(run.pk, run.epoch) for run in runs]
+            if not queued or queued == before:  # the latter lack their version
+                return
+            before = queued
+            for run in runs:
+                self.deliver(dispatch.ticket_of(run)[0])
+        raise WaitTimeout(f"{runs[0]} never pauses at step {runs[0].step!r}: {runs[0].detail}")
+
+    def skip(self, seconds: float) -> None:
+        """Let so much time pass for every run, then drain."""
+        gone = timedelta(seconds=seconds)
+        Run.objects.filter(finished_at=None).update(
+            due_at=F("due_at") - gone, since=F("since") - gone, updated_at=F("updated_at") - gone
+        )
+        self.drain()
+
+    def finish(
+        self,
+        run: Handle,
+        advance: Callable[[Status], object] | None = None,
+        settled: Callable[[], bool] | None = None,
+    ) -> Status:
+        """Drive until the run is held, or has finished and the world is `settled`.
+
+        Whenever all is idle, `advance` may move the outside world. If that does not move the
+        run, time skips to the next timer.
+        """
+        self.drain()
+        for _ in range(MAX_ROUNDS):
+            status = run.status()
+            if status.finished and (settled is None or settled()):
+                return status
+            if advance:
+                advance(status)
+                self.drain()
+            if _place(after := run.status()) != _place(status):
+                continue
+            held = Run.objects.filter(state=State.HELD)
+            if after.state is State.HELD or held.filter(root=run.pk).exists():
+                return after
+            hopeless = Run.objects.filter(compensating=True, failures__gte=HOPELESS).exists()
+            if hopeless or not (self._skip_to_next_timer() or advance):
+                break
+        raise WaitTimeout(
+            f"{status.saga} {status.id} does not end. It is {status.state} at "
+            f"{'the undo of ' if status.compensating else ''}{status.step!r}: {status.detail}"
+        )
+
+    def _skip_to_next_timer(self) -> bool:
+        timers = Run.objects.filter(state__in=TIMED)
+        if (left := timers.aggregate(left=Min("due_at") - Now())["left"]) is None:
+            return False
+        self.skip(max(left.total_seconds(), 0))
+        return True
+
+
+def _place(status: Status) -> tuple[object, ...]:
+    return status.step, status.compensating, status.state is State.HELD
