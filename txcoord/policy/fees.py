@@ -55,13 +55,14 @@ def market_rate(market: Market) -> FeeRate:
     the fallback.
     """
     seen = median_high(market.recent[-LATEST_BLOCKS:]) if market.recent else None
-    rate = _credible_estimate(market, seen) or seen
-    if rate is None:
-        rate = market.fallback if market.mempool is None else market.mempool
-    if market.mempool is not None:
-        rate = max(rate, market.mempool)
-        if market.mempool > market.floor:
-            rate = min(rate, FeeRate(2 * market.mempool))
+    rate = _credible_estimate(market, seen) or seen or market.mempool or market.fallback
+    return _corrected(rate, market)
+
+
+def _corrected(rate: FeeRate, market: Market) -> FeeRate:
+    """A rate from the past, held to what the mempool and the floor say now."""
+    if market.mempool is not None and market.mempool > market.floor:
+        return min(max(rate, market.mempool), FeeRate(2 * market.mempool))
     return max(rate, market.floor)
 
 
@@ -75,16 +76,55 @@ def _credible_estimate(market: Market, seen: FeeRate | None) -> FeeRate | None:
 
 @dataclass(frozen=True, slots=True)
 class DeadlinePolicy:
+    """Wait for a cheap block while there is time, and pay what it takes at the end.
+
+    With 10 blocks left, it looks back 30. If the fifth cheapest of those took 8 sat/vB, it
+    offers 8.32, or less if the mempool asks for less. The look-back shrinks with the time left,
+    so the offer climbs. With two blocks left and the last block at 20, it offers 20. With one
+    left, or late, it offers 1.75 times the greater of that and the going rate: 35.
+
+    No offer builds on the one before, so waiting alone never raises it.
+    """
+
+    look_back: int = 3
+    """Blocks of history for each block left."""
+    rank: int = 5
+    """Which of those blocks to match, counting from the cheapest."""
+    margin_percent: int = 104
+    """Blocks cluster at the same low rate, and a tie with the crowd there loses."""
+    last_chance_percent: int = 175
+    default_target_percent: int = 125
+    """In place of `last_chance_percent` where no deadline was given."""
+    least_raise_percent: int = 103
+    """Each raise costs a replacement's relay fee, so a smaller one is not made."""
+
     def offer(self, market: Market, need: Need) -> FeeRate:
-        going = market_rate(market)
-        if need.blocks_left <= 2:
-            rate = going * (150 if need.has_deadline else 125) // 100
-        elif len(market.recent) < LATEST_BLOCKS and need.blocks_left <= LATEST_BLOCKS:
-            rate = market.mempool or going
-        else:
-            window = sorted(market.recent[-4 * need.blocks_left :]) or [market.floor]
-            rate = min(window[len(window) // need.blocks_left], market.mempool or going)
-        return FeeRate(max(rate, market.floor))
+        rate = max(self._wanted(market, need), market.floor)
+        paid = need.last_offer
+        # Two offers have no margin to give away: the floor, and that for the last block but one.
+        if paid is None or paid < market.floor or need.blocks_left == 2:
+            return rate
+        return paid if 100 * paid < 100 * rate < self.least_raise_percent * paid else rate
+
+    def _wanted(self, market: Market, need: Need) -> FeeRate:
+        latest = _corrected(market.recent[-1], market) if market.recent else market_rate(market)
+        if need.blocks_left <= 1:
+            percent = self.last_chance_percent if need.has_deadline else self.default_target_percent
+            return FeeRate(max(latest, market_rate(market)) * percent // 100)
+        if need.blocks_left == 2:
+            return latest
+        enough_now = market.mempool or latest
+        if len(market.recent) < LATEST_BLOCKS and need.blocks_left <= LATEST_BLOCKS:
+            return enough_now  # little time, and nothing to suggest that waiting pays
+        return min(self._bargain(market, need.blocks_left), enough_now)
+
+    def _bargain(self, market: Market, blocks_left: int) -> FeeRate:
+        """A rate that a few of the blocks left should take, if they are like those before."""
+        blocks = min(self.look_back * blocks_left, HISTORY_BLOCKS)
+        window = sorted(market.recent[-blocks:])
+        # A short history lowers the rank, and one much too short shows no bargain at all.
+        rank = min((self.rank * len(window) + blocks // 2) // blocks, len(window))
+        return FeeRate(window[rank - 1] * self.margin_percent // 100) if rank else market.floor
 
 
 @dataclass(frozen=True, slots=True)

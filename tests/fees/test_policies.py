@@ -1,0 +1,107 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from txcoord.policy.fees import DeadlinePolicy, Market, MultiplierPolicy, Need, market_rate
+from txcoord.policy.units import fee_for, rate_of, show_rate
+
+FLOOR, FALLBACK = 100, 10_000
+
+
+def market(recent=(), estimate=None, mempool=None, floor=FLOOR):
+    return Market(tuple(recent), estimate, mempool, floor, FALLBACK)
+
+
+def offer(market, left, last=None, waited=0, has_deadline=True):
+    return DeadlinePolicy().offer(market, Need(left, waited, last, has_deadline))
+
+
+def test_a_fee_rounds_up_and_a_rate_rounds_down():
+    assert (fee_for(1001, 141), fee_for(1000, 141), rate_of(142, 141)) == (142, 141, 1007)
+
+
+def test_a_rate_is_shown_exactly():
+    shown = [show_rate(rate).removesuffix(" sat/vB") for rate in (0, 1, 12_500, 10_000, 10**6)]
+    assert shown == ["0", "0.001", "12.5", "10", "1,000"]
+
+
+@pytest.mark.parametrize(
+    ("known", "going"),
+    [
+        pytest.param(market(), FALLBACK, id="nothing is known"),
+        pytest.param(market(estimate=9_000_000), FALLBACK, id="only an absurd estimate"),
+        pytest.param(market(estimate=30_000), 30_000, id="only a credible estimate"),
+        pytest.param(market([2000, 9000, 3000]), 3000, id="the estimator is silent"),
+        pytest.param(market([3000], estimate=12_000), 12_000, id="just credible"),
+        pytest.param(market([3000], estimate=12_001), 3000, id="absurdly high"),
+        pytest.param(market([3000], estimate=749), 3000, id="absurdly low"),
+        pytest.param(market([5000], 5000, mempool=60_000), 60_000, id="the mempool jumped"),
+        pytest.param(market([60_000], 60_000, mempool=5000), 10_000, id="the mempool drained"),
+        pytest.param(market([60_000], mempool=FLOOR), 60_000, id="a node that lost its mempool"),
+        pytest.param(market(mempool=FLOOR), FLOOR, id="a quiet new chain"),
+        pytest.param(market([3000], floor=12_000), 12_000, id="a raised floor"),
+    ],
+)
+def test_the_going_rate_follows_the_best_evidence(known, going):
+    assert market_rate(known) == going
+
+
+def test_the_offer_climbs_as_in_the_worked_sum():
+    now = market([4000, 5000, 6000, 7000, 8000, *[20_000] * 25])
+    assert [offer(now, left) for left in (10, 2, 1, 0, -50)] == [8320, 20_000, *[35_000] * 3]
+
+
+@pytest.mark.parametrize("history", [0, 1, 5, 6, 288])
+@pytest.mark.parametrize("has_deadline", [True, False])
+def test_a_jump_from_5_to_60_is_met_in_time(history, has_deadline):
+    now = market([5000] * history, estimate=5000, mempool=60_000)
+    assert offer(now, 2, last=5200, has_deadline=has_deadline) == 60_000
+    assert offer(now, 1, last=60_000, has_deadline=has_deadline) > 60_000
+
+
+@pytest.mark.parametrize("recent", [[], [60_000], [5000] * 288])
+def test_a_far_deadline_sits_out_a_spike(recent):
+    assert offer(market(recent, mempool=60_000), 100) <= 5200
+
+
+def test_empty_blocks_in_a_calm_market_cause_no_escalation():
+    calm, last = market([2000] * 20, mempool=2000), None
+    for waited in range(30):
+        last = offer(calm, 6 - waited, last, waited, has_deadline=False)
+    assert last == 2500
+
+
+@pytest.mark.parametrize("left", [2, 3, 6, 36, 1000])
+def test_a_parent_at_the_going_rate_is_left_alone_until_its_last_block(left):
+    assert offer(market([8000] * 288, 8000, 8000), left) <= 8000
+
+
+def test_a_tiny_raise_is_made_only_where_the_offer_has_no_margin():
+    now = market([10_000] * 30, mempool=20_000)
+    assert offer(now, 10, last=10_200) == 10_200
+    assert offer(now, 10, last=10_000) == 10_400
+    assert offer(now, 2, last=19_900) == 20_000
+    assert offer(market(floor=12_000), 100, last=11_900) == 12_000
+
+
+def test_the_multiplier_starts_at_the_going_rate_and_compounds():
+    now, policy = market([4000]), MultiplierPolicy(percent=200)
+    assert policy.offer(now, Need(6, 0, None, False)) == 4000
+    assert policy.offer(now, Need(5, 1, 4100, False)) == 8200
+
+
+rates = st.integers(FLOOR, 2_000_000)
+
+
+@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@given(
+    st.builds(market, st.lists(rates, max_size=20), st.none() | rates, st.none() | rates),
+    st.integers(-20, 300),
+    st.none() | rates,
+)
+def test_an_offer_is_a_whole_number_bounded_by_the_market(now, left, last):
+    rate = offer(now, left, last)
+    assert type(rate) is int
+    assert FLOOR <= rate <= 2 * max([market_rate(now), *now.recent[-1:]])
+    if left <= 2:
+        assert rate >= (now.mempool or FLOOR)
