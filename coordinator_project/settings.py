@@ -10,6 +10,8 @@ from urllib.parse import quote
 
 import dj_database_url
 
+from sagas.schedule import BEAT_SCHEDULE as SAGA_SCHEDULE
+
 
 def _listed(name: str, default: str = "") -> list[str]:
     return os.environ.get(name, default).replace(",", " ").split()
@@ -128,6 +130,8 @@ CELERY_WORKER_PREFETCH_MULTIPLIER = 1  # a slow task must not hold others back f
 CELERY_WORKER_CANCEL_LONG_RUNNING_TASKS_ON_CONNECTION_LOSS = False
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
 CELERY_BEAT_SCHEDULER = "django_celery_beat.schedulers:DatabaseScheduler"
+CELERY_BEAT_SCHEDULE = {**SAGA_SCHEDULE}
+CELERY_DB_REUSE_MAX = 1000  # or Celery connects anew for every task, whatever CONN_MAX_AGE says
 
 LOGGING: dict[str, Any] = {
     "version": 1,
