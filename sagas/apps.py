@@ -11,7 +11,8 @@ class SagasConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        import_module("sagas.checks")
+        for part in ("checks", "plan_checks", "outbox.undelivered"):
+            import_module(f"sagas.{part}")
         autodiscover_modules("sagas")
         for module in conf.get().modules:
             import_module(module)

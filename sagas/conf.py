@@ -15,6 +15,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, alias_generator=str.upper)
 
     modules: tuple[str, ...] = ()
+    outboxes: tuple[str, ...] = ("default",)
     retention: Seconds | None = 30 * 24 * 3600
     resend_after: Seconds = 5
     stalled_after: Seconds = 900

@@ -9,6 +9,7 @@ from django.db import connections
 from sagas.engine import dispatch, pruning, runner, sweeper
 from sagas.engine.progress import Ticket
 from sagas.models import Run
+from sagas.outbox import tasks as outbox_tasks  # noqa: F401  (registers them)
 from sagas.status import State
 
 

@@ -1,0 +1,43 @@
+"""An event that its subscriber does not take becomes a run, with a run's alarm and actions."""
+
+from django.db.models import QuerySet
+from pydantic import BaseModel
+
+from sagas import Context, NotYet, Refused, Saga, Step, alarms
+from sagas.models import Delivery
+from sagas.values import digest
+
+ALARM = "undelivered"
+
+
+class Owed(BaseModel):
+    database: str
+    delivery: int
+
+    def rows(self) -> QuerySet[Delivery]:
+        return Delivery.objects.using(self.database).filter(pk=self.delivery)
+
+
+def _await_delivery(ctx: Context[Owed]) -> None:
+    if (delivery := ctx.input.rows().first()) and not ctx.cancelled:
+        why = delivery.error or "No worker has taken it."
+        ctx.show(event=str(delivery.event), subscriber=delivery.subscriber)
+        ctx.alarm(ALARM, f"{delivery.subscriber} has not handled {delivery.event}. {why}")
+        raise NotYet(f"{why} It is being retried; cancelling this run drops it.", seconds=60)
+    ctx.input.rows().delete()
+    alarms.clear(ctx.lease.pk, (ALARM,))
+    if delivery:
+        raise Refused("The delivery was dropped on an operator's word.", code="dropped")
+
+
+undelivered_event = Saga(
+    "undelivered_event",
+    input=Owed,
+    steps=[Step("deliver", _await_delivery, nothing_to_undo="It only watches")],
+)
+
+
+def call_a_person(database: str, pk: int) -> None:
+    owed = Owed(database=database, delivery=pk)
+    if uid := owed.rows().values_list("event__uid", flat=True).first():
+        undelivered_event.start(digest([str(uid), pk])[:16], owed)
