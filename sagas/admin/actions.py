@@ -1,0 +1,98 @@
+"""What an operator may do to a run: each with its permission, its warning and its form."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from django import forms
+
+from sagas import operations
+from sagas.values import MAX_TEXT, MAX_VALUE_BYTES
+
+
+def _note(help_text: str, *, required: bool) -> forms.CharField:
+    widget = forms.Textarea({"rows": 3, "cols": 60})
+    return forms.CharField(
+        required=required, max_length=MAX_TEXT // 2, widget=widget, help_text=help_text
+    )
+
+
+class NoteForm(forms.Form):
+    # Where the run stood when the operator looked, since an answer is meant for one step.
+    step = forms.CharField(widget=forms.HiddenInput)
+    compensating = forms.BooleanField(widget=forms.HiddenInput, required=False)
+    note = _note("Kept in the audit trail.", required=False)
+
+    field_order = ["word", "happened", "result"]
+
+
+class ResumeForm(NoteForm):
+    word = forms.CharField(
+        required=False, max_length=200, help_text="Your answer, if the step asks for one."
+    )
+
+
+class SettleForm(NoteForm):
+    happened = forms.TypedChoiceField(
+        label="Finding",
+        choices=[("yes", "It happened"), ("no", "It did not happen, and never can")],
+        coerce="yes".__eq__,
+        widget=forms.RadioSelect,
+    )
+    result = forms.JSONField(
+        required=False,
+        max_length=MAX_VALUE_BYTES,
+        widget=forms.Textarea({"rows": 3, "cols": 60}),
+        help_text="If it happened: what the step would have returned, as JSON.",
+    )
+
+
+class ResolveForm(NoteForm):
+    note = _note("What was done to put the run right.", required=True)
+
+
+@dataclass(frozen=True)
+class Action:
+    perform: Callable[..., None]
+    title: str
+    permission: str
+    form: type[NoteForm]
+    effect: str
+
+
+ACTIONS = {
+    "retry": Action(
+        operations.retry,
+        "Retry",
+        "sagas.retry_run",
+        NoteForm,
+        "Calls the current step now, with the same idempotency key.",
+    ),
+    "resume": Action(
+        operations.resume,
+        "Resume",
+        "sagas.resume_run",
+        ResumeForm,
+        "Calls the held step again and gives it your word.",
+    ),
+    "settle": Action(
+        operations.settle,
+        "State the outcome",
+        "sagas.resume_run",
+        SettleForm,
+        "The run goes on by your finding, without calling the step. Ask the other system first.",
+    ),
+    "cancel": Action(
+        operations.cancel,
+        "Cancel",
+        "sagas.cancel_run",
+        NoteForm,
+        "Turns the run back and compensates its finished steps, if it still can.",
+    ),
+    "resolve": Action(
+        operations.resolve,
+        "Mark resolved",
+        "sagas.resolve_run",
+        ResolveForm,
+        "Ends the run for good. No further step is called, and nothing is compensated.",
+    ),
+}

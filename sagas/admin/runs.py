@@ -1,0 +1,172 @@
+import json
+from datetime import timedelta
+from typing import Any
+
+from django.contrib import admin, messages
+from django.core.exceptions import PermissionDenied
+from django.db.models import Q, QuerySet
+from django.db.models.functions import Now
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import URLPattern, path
+from django.utils.html import format_html
+from django.utils.timesince import timesince
+
+from sagas import SagaError, operations, registry
+from sagas.admin.actions import ACTIONS
+from sagas.admin.base import ReadOnlyAdmin
+from sagas.admin.timeline import timeline
+from sagas.models import Run
+from sagas.values import clipped
+
+MAX_AT_ONCE = 1000
+PRIVATE = ("input", "results", "memo")
+
+
+class SagaFilter(admin.SimpleListFilter):
+    title = parameter_name = "saga"
+
+    def lookups(self, request: HttpRequest, model_admin: object) -> list[tuple[str, str]]:
+        return sorted({(saga.name, saga.name) for saga in registry.declared()})
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Run]) -> QuerySet[Run]:
+        return queryset.filter(saga=clipped(self.value())) if self.value() else queryset
+
+
+class AgeFilter(admin.SimpleListFilter):
+    title = "age of unfinished runs"
+    parameter_name = "age"
+    SECONDS = {"minute": 60, "hour": 3600, "day": 24 * 3600, "week": 7 * 24 * 3600}
+
+    def lookups(self, request: HttpRequest, model_admin: object) -> list[tuple[str, str]]:
+        return [(unit, f"Over one {unit}") for unit in self.SECONDS]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Run]) -> QuerySet[Run]:
+        if not (seconds := self.SECONDS.get(self.value() or "")):
+            return queryset
+        return queryset.filter(finished_at=None, created_at__lt=Now() - timedelta(seconds=seconds))
+
+
+@admin.register(Run)
+class RunAdmin(ReadOnlyAdmin):
+    list_display = ["name", "standing", "label", "at_step", "why", "age"]
+    list_filter = ["state", AgeFilter, SagaFilter]
+    filterable = ("state", "age", "saga", "compensating")
+    search_fields = ["run_id"]
+    search_help_text = "A whole id, alone or after its saga: 981, order 981 or order-981."
+    actions = ["retry_selected"]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Run]:
+        return Run.objects.listed().defer(*PRIVATE, "result", "facts")
+
+    def get_search_results(
+        self, request: HttpRequest, queryset: QuerySet[Run], search_term: str
+    ) -> tuple[QuerySet[Run], bool]:
+        if not (term := "-".join(clipped(search_term).split())):
+            return queryset, False
+        saga, _, run_id = term.partition("-")
+        found = Q(run_id__iexact=term) | Q(saga=saga.lower(), run_id__iexact=run_id)
+        return queryset.filter(found), False
+
+    @admin.display(description="run")
+    def name(self, run: Run) -> str:
+        return str(run)
+
+    @admin.display(description="state", ordering="state")
+    def standing(self, run: Run) -> str:
+        return format_html('<span class="saga-state {0}">{0}</span>', run.state)
+
+    @admin.display(description="step")
+    def at_step(self, run: Run) -> str:
+        return "" if run.finished_at else f"{'undo ' * run.compensating}{run.step}"
+
+    @admin.display(description="detail")
+    def why(self, run: Run) -> str:
+        text = run.detail or run.reason
+        return text if len(text) <= 100 else f"{text[:99]}…"
+
+    @admin.display(description="age", ordering="-id")
+    def age(self, run: Run) -> str:
+        return timesince(run.created_at, depth=1)
+
+    def has_retry_permission(self, request: HttpRequest) -> bool:
+        return request.user.has_perm(ACTIONS["retry"].permission)
+
+    @admin.action(description="Retry the selected runs", permissions=["retry"])
+    def retry_selected(self, request: HttpRequest, queryset: QuerySet[Run]) -> None:
+        if (count := queryset.count()) > MAX_AT_ONCE:
+            messages.error(request, f"{count:,} runs are selected; the limit is {MAX_AT_ONCE:,}.")
+            return
+        refusals = []
+        for run in queryset:
+            try:
+                operations.retry(run, actor=request.user.get_username())
+            except SagaError as error:
+                refusals.append(error)
+        messages.info(request, f"Retrying {count - len(refusals):,} of {count:,} runs.")
+        for refusal in refusals[:5]:
+            messages.warning(request, str(refusal))
+
+    def get_urls(self) -> list[URLPattern]:
+        view = self.admin_site.admin_view(self.action_view)
+        return [path("<object_id>/do/<name>/", view, name="sagas_run_action"), *super().get_urls()]
+
+    def change_view(
+        self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any
+    ) -> HttpResponse:
+        run = self._run(request, object_id)
+        possible = operations.available(run)
+        saga = registry.find(run.saga, run.version, run.shape)
+        return self.page(
+            request,
+            "run",
+            title=str(run),
+            run=run,
+            lacks_version=saga is None and not run.finished_at,
+            steps=saga.steps if saga and not run.branch else (),
+            facts=[(name, _text(value)) for name, value in run.facts.items()],
+            result=None if run.result is None or run.branch else _text(run.result),
+            children=run.children.defer(*PRIVATE).order_by("id"),
+            timeline=timeline(run),
+            actions={
+                name: action
+                for name, action in ACTIONS.items()
+                if name in possible and request.user.has_perm(action.permission)
+            },
+        )
+
+    def action_view(self, request: HttpRequest, object_id: str, name: str) -> HttpResponse:
+        run = self._run(request, object_id)
+        if (action := ACTIONS.get(name)) is None:
+            raise Http404
+        if not request.user.has_perm(action.permission):
+            raise PermissionDenied
+        seen = {"step": run.step, "compensating": run.compensating}
+        form = action.form(request.POST if request.method == "POST" else None, initial=seen)
+        if form.is_valid():
+            answers = form.cleaned_data
+            as_seen = Run(
+                pk=run.pk, parent_id=run.parent_id, **{key: answers.pop(key) for key in seen}
+            )
+            try:
+                action.perform(as_seen, actor=request.user.get_username(), **answers)
+            except SagaError as error:
+                form.add_error(None, str(error))
+            else:
+                messages.success(request, f"{action.title}: recorded for {run}.")
+                return redirect(f"{self.admin_site.name}:sagas_run_change", run.pk)
+        title = f"{action.title}: {run}"
+        return self.page(request, "action", title=title, run=run, action=action, form=form)
+
+    def _run(self, request: HttpRequest, object_id: str) -> Run:
+        """Any run, be it a branch or pruned: alarms and parents link to those too."""
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        try:
+            return Run.objects.get(pk=object_id)
+        except (Run.DoesNotExist, ValueError):
+            raise Http404("There is no such run.") from None
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
