@@ -1,0 +1,16 @@
+"""The project with the example shop added. A deployment uses `coordinator_project.settings`."""
+
+from copy import deepcopy
+
+from coordinator_project import settings as base
+from coordinator_project.settings import *  # noqa: F403
+from coordinator_project.shop.routing import SERVICES
+
+INSTALLED_APPS = [*base.INSTALLED_APPS, "coordinator_project.shop"]
+
+_default = base.DATABASES["default"]
+DATABASES = {"default": _default} | {
+    service: deepcopy(_default) | {"NAME": f"{_default['NAME']}_{service}"} for service in SERVICES
+}
+DATABASE_ROUTERS = ["coordinator_project.shop.routing.ServiceRouter"]
+SAGAS = getattr(base, "SAGAS", {}) | {"OUTBOXES": list(DATABASES)}
