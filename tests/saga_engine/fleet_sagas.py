@@ -1,0 +1,72 @@
+"""Sagas for real workers. Their outside world is a table, written apart from the engine's rows."""
+
+import threading
+
+from celery import current_task
+from django.db import connection
+
+from sagas import Child, Parallel, Refused, Retry, Saga, Sleep, Step, WaitForSignal
+
+QUICK = {"timeout": 2, "retry": Retry(attempts=50, delay=0.1, max_delay=1)}
+
+
+def sql(statement, *params):
+    with connection.cursor() as cursor:
+        cursor.execute(statement, params)
+        return cursor.fetchall() if cursor.description else None
+
+
+def keyed(ctx):
+    if ctx.input.get("refuse") == ctx.step:
+        raise Refused("As ordered")
+    sql("INSERT INTO effects VALUES (%s, true) ON CONFLICT DO NOTHING", ctx.key)
+
+
+def unkeyed(ctx):
+    sql("INSERT INTO effects VALUES (%s, NULL)", ctx.key)
+
+
+def order(name, **options):
+    steps = [
+        Step("reserve", unkeyed, compensate=unkeyed, atomic=True, **QUICK),
+        Step("charge", keyed, compensate=keyed, **QUICK),
+        Step("book", keyed, pivot=True, irreversible="It is the last", **QUICK),
+    ]
+    return Saga(name, steps=steps, **options)
+
+
+def carrier(ctx):
+    request = current_task.request
+    if ctx.input.get("refuse") == ctx.step:
+        raise Refused
+    return {"root": request.root_id, "id": request.id, "worker": request.hostname}
+
+
+def hang_at_first(ctx):
+    if ctx.attempt == 1:
+        threading.Event().wait()
+
+
+chained = order("fleet_chained")
+fused = order("fleet_fused", fused=True)
+routed = Saga(
+    "fleet_routed",
+    steps=[
+        Step("first", carrier, compensate=keyed),
+        Step("second", carrier, compensate=keyed, queue="second"),
+        Step("third", carrier, nothing_to_undo="It only looks"),
+    ],
+)
+hanging = Saga(
+    "fleet_hanging",
+    steps=[
+        Step("hang", hang_at_first, nothing_to_undo="No effect", timeout=0.5, retry=Retry(2, 0))
+    ],
+)
+patient = Saga(
+    "fleet_patient",
+    steps=[
+        Parallel("both", WaitForSignal("go"), Sleep("pause", 1)),
+        Child("order", chained, input=lambda ctx: {}),
+    ],
+)

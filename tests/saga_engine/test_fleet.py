@@ -1,0 +1,99 @@
+from collections import Counter
+
+import pytest
+from django.db import transaction
+
+from sagas import State
+from sagas.models import Alarm, Attempt, Run
+from sagas.schedule import BEAT_SCHEDULE
+from tests.saga_engine import fleet_sagas as declared
+from tests.saga_engine.fleet_sagas import sql
+from tests.saga_engine.services import history, row
+from txcoord.testing import wait_until
+
+PATIENCE = 300
+
+
+@pytest.fixture
+def fleet(fleet):
+    sql("CREATE TABLE effects (key text, keyed boolean, UNIQUE (key, keyed))")
+    fleet.imports.append(declared.__name__)
+    fleet.settings["SAGAS"] = {"RESEND_AFTER": 1}
+    fleet.settings["CELERY_BEAT_SCHEDULE"] = {
+        name: {**BEAT_SCHEDULE[name], "schedule": 1} for name in ("sagas.sweep", "sagas.probe")
+    }
+    yield fleet
+    fleet.kill()
+    sql("DROP TABLE effects")
+
+
+def effects():
+    return Counter(key for (key,) in sql("SELECT key FROM effects"))
+
+
+def finished():
+    return Run.objects.exclude(finished_at=None).count()
+
+
+def test_chains_and_their_error_callback_need_no_sweeper(fleet):
+    second = fleet.worker(queues=["second"], wait=False)
+    fleet.worker()
+    second.start()
+    done, refused = declared.routed.start(1), declared.routed.start(2, {"refuse": "third"})
+    hung = declared.hanging.start(1)
+
+    tasks = done.wait(PATIENCE).results
+    assert {task["root"] for task in tasks.values()} == {tasks["first"]["id"]}
+    assert len({task["id"] for task in tasks.values()}) == 3
+    assert tasks["first"]["worker"] == tasks["third"]["worker"] != tasks["second"]["worker"]
+
+    assert refused.wait(PATIENCE).state is State.COMPENSATED
+    assert history(refused)[2:] == ["third: refused", "undo second: done", "undo first: done"]
+
+    assert hung.wait(PATIENCE).state is State.COMPLETED
+    assert row(hung).attempts.first().detail == "No answer within 0.5 s"
+
+
+def test_starts_waits_and_signals_outlast_redis(fleet, redis_server):
+    fleet.start(beat=True)
+    waiting = declared.patient.start("waiting")
+    wait_until(Run.objects.filter(branch="go", state=State.WAITING).exists)
+
+    redis_server.freeze()  # it takes connections and never answers
+    with transaction.atomic():
+        silent = declared.chained.start("silent")
+    redis_server.kill()
+    with transaction.atomic():
+        refused = declared.chained.start("refused")
+        waiting.signal("go")
+    redis_server.start()
+
+    assert {run.wait(PATIENCE).state for run in (waiting, silent, refused)} == {State.COMPLETED}
+
+
+def test_a_thousand_sagas_end_right_through_kills_and_flushes(fleet, redis_server):
+    workers = [fleet.worker(concurrency=2, wait=False) for _ in range(2)]
+    fleet.beat(wait=False)
+    expected = Counter()
+    for number in range(1000):
+        saga, refused = (declared.chained, declared.fused)[number % 2], number % 5 == 0
+        saga.start(number, {"refuse": "book"} if refused else {})
+        steps = ["reserve", "charge", *(["charge.undo", "reserve.undo"] if refused else ["book"])]
+        expected.update(f"{saga.name}-{number}-{step}" for step in steps)
+
+    for turn, progress in enumerate((50, 150, 250, 350)):
+        wait_until(lambda goal=progress: finished() >= goal, timeout=PATIENCE)
+        worker = workers[turn % 2].start()
+        worker.kill()
+        if turn % 2 == 0:
+            redis_server.flush()
+        worker.start(wait=False)
+    wait_until(lambda: finished() == 1000, timeout=PATIENCE, every=0.5)
+
+    assert effects() == expected
+    assert Counter(Run.objects.values_list("state", flat=True)) == {
+        State.COMPLETED: 800,
+        State.COMPENSATED: 200,
+    }
+    assert Attempt.objects.filter(outcome="done", compensating=False).count() == 2800
+    assert not Alarm.objects.exclude(kind="late_effect").exists()
