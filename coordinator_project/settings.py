@@ -5,6 +5,7 @@ The coordinator reads `BITCOIN_RPC_URL` and `TXCOORD_*` by itself: see `txcoord.
 
 import json
 import os
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -59,6 +60,7 @@ MIDDLEWARE = [
 TEMPLATES = [
     {
         "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": [Path(__file__).parent / "templates"],
         "APP_DIRS": True,
         "OPTIONS": {
             "context_processors": [
@@ -81,6 +83,7 @@ _https = _switch("DJANGO_HTTPS", default=True)
 SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _https
 SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = _https
 SECURE_HSTS_SECONDS = 365 * 24 * 3600 if _https else 0
+SECURE_REDIRECT_EXEMPT = ["^health/", "^metrics$"]  # probes and scrapes come past the proxy
 SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
 
 TIME_ZONE = "UTC"
@@ -133,11 +136,20 @@ CELERY_BEAT_SCHEDULER = "django_celery_beat.schedulers:DatabaseScheduler"
 CELERY_BEAT_SCHEDULE = {**SAGA_SCHEDULE}
 CELERY_DB_REUSE_MAX = 1000  # or Celery connects anew for every task, whatever CONN_MAX_AGE says
 
+_log_format = os.environ.get("LOG_FORMAT", "").strip().lower() or "json"
+if _log_format not in ("json", "text"):
+    raise ValueError(f"LOG_FORMAT is {_log_format!r}; set it to json or text.")
 LOGGING: dict[str, Any] = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"default": {"format": "%(asctime)s %(levelname)s %(name)s %(message)s"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "default"}},
+    "formatters": {
+        "json": {"()": "txcoord.monitoring.logs.JsonFormatter"},
+        "text": {"format": "%(asctime)s %(levelname)s %(name)s %(message)s"},
+    },
+    "filters": {"saga": {"()": "sagas.logs.SagaFilter"}},
+    "handlers": {
+        "stderr": {"class": "logging.StreamHandler", "formatter": _log_format, "filters": ["saga"]}
+    },
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
         name: {"level": os.environ.get("LOG_LEVEL", "INFO").strip().upper()}

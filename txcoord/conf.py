@@ -105,6 +105,7 @@ class Settings(BaseModel):
 
     poll_seconds: float = Field(default=1, ge=0.05, le=60)
     lease_seconds: int = Field(default=30, ge=1, le=600)
+    monitoring_token: SecretStr | None = Field(default=None, min_length=16)
 
     @model_validator(mode="after")
     def _agree(self) -> Self:

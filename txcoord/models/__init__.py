@@ -1,6 +1,7 @@
 from txcoord.models.chain import Block, ChainState, Heartbeat, Spend
 from txcoord.models.funding import Coin, LedgerEntry, Withdrawal
 from txcoord.models.notifications import Acknowledgement, Alarm, Consumer, Notification
+from txcoord.models.operations import AuditEntry, Dashboard
 from txcoord.models.speedups import Share, Speedup
 from txcoord.models.transactions import Input, Transaction
 from txcoord.models.watches import Sighting, Watch
@@ -8,10 +9,12 @@ from txcoord.models.watches import Sighting, Watch
 __all__ = [
     "Acknowledgement",
     "Alarm",
+    "AuditEntry",
     "Block",
     "ChainState",
     "Coin",
     "Consumer",
+    "Dashboard",
     "Heartbeat",
     "Input",
     "LedgerEntry",
