@@ -1,7 +1,7 @@
 """Walk a raw block for what the chain view needs.
 
 Every block passes through here, so this steps over scripts and witnesses by their lengths.
-A library would build an object for each of them, and take many times as long.
+python-bitcoinlib builds an object for each of them, and takes several times as long.
 """
 
 from collections.abc import Iterator
