@@ -1,6 +1,6 @@
 """Start a package at every block, and see what each policy pays and how often it is late."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from statistics import median_high, median_low
@@ -49,9 +49,7 @@ class Score:
     """The share of packages that missed the deadline."""
 
 
-def replay(
-    rates: Rates, policy: FeePolicy, deadline: int, on_block: Callable[[], object] = lambda: None
-) -> Score:
+def replay(rates: Rates, policy: FeePolicy, deadline: int) -> Score:
     """Score `policy` on packages that must each confirm within `deadline` blocks.
 
     A package that is still waiting when the history ends is late, and pays its last offer.
@@ -76,7 +74,6 @@ def replay(
                 del offers[start]
                 paid += offer
                 on_time += need.blocks_left >= 1
-        on_block()
     paid += sum(offer or 0 for offer in offers.values())
     return Score(Fraction(paid, hindsight), 1 - Fraction(on_time, len(starts)))
 
