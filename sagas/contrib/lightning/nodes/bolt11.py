@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass
 
+from bitcoin import segwit_addr as bech32
 from coincurve import PublicKey
-from embit import bech32
 
-from sagas.contrib.lightning.nodes.errors import InvalidInvoice
+from sagas.contrib.lightning.nodes.errors import InvalidInvoice, NodeRefused
 
 MAX_LENGTH = 7089  # what one QR code holds; LND has the same limit
 CURRENCIES = {
@@ -39,6 +39,15 @@ class DecodedInvoice:
     def is_for(self, network: str) -> bool:
         return CURRENCIES.get(network) == self.currency
 
+    def amount_to_pay(self, given_msat: int | None) -> int:
+        """The invoice's amount or, if it has none, the given one."""
+        amount = self.amount_msat or given_msat
+        if amount is None or amount <= 0:
+            raise NodeRefused("The invoice has no amount. Give one above zero.")
+        if given_msat not in (None, amount):
+            raise NodeRefused(f"The invoice is for {amount} msat, not {given_msat}.")
+        return amount
+
 
 def decode_invoice(text: str) -> DecodedInvoice:
     """Check an invoice's checksum and signature, and read it. Case and `lightning:` are ignored."""
@@ -54,7 +63,7 @@ def decode_invoice(text: str) -> DecodedInvoice:
             "with lnbc, lntb or lnbcrt; offers, LNURLs and Lightning addresses cannot be paid."
         )
     words = [bech32.CHARSET.index(character) for character in shape["data"]]
-    if bech32.bech32_verify_checksum(shape["prefix"], words) != bech32.Encoding.BECH32:
+    if not bech32.bech32_verify_checksum(shape["prefix"], words):
         raise InvalidInvoice("The invoice's checksum is wrong. Copy all of it again.")
     words = words[:-_CHECKSUM_WORDS]
     signed, signature = words[:-_SIGNATURE_WORDS], words[-_SIGNATURE_WORDS:]

@@ -1,10 +1,12 @@
 """What goes to and comes from a node. Hashes and transactions are hex; preimages are bytes."""
 
+import contextlib
+import hashlib
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from embit.script import address_to_scriptpubkey
-from embit.transaction import Transaction
+from txcoord.errors import InvalidInput
+from txcoord.rawtx import NETWORKS, Tx, TxOut, decode, script_of
 
 
 class Capability(StrEnum):
@@ -13,6 +15,10 @@ class Capability(StrEnum):
     HOLD_INVOICES = "hold an incoming payment"
     WALLET = "sign a transaction without broadcasting it"
     CHANNEL_FUNDING = "leave a channel's funding to be broadcast by the coordinator"
+
+
+def hash_of(preimage: bytes) -> str:
+    return hashlib.sha256(preimage).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -76,7 +82,11 @@ class Output:
 
     @property
     def script(self) -> bytes:
-        return bytes(address_to_scriptpubkey(self.address).data)
+        """Whichever network the address is for: a wallet checks that before it pays."""
+        for network in NETWORKS:
+            with contextlib.suppress(InvalidInput):
+                return script_of(self.address, network)
+        raise ValueError(f"{self.address!r} is not a Bitcoin address.")
 
 
 @dataclass(frozen=True)
@@ -85,15 +95,19 @@ class SignedTransaction:
     fee_sat: int
 
     @property
+    def decoded(self) -> Tx:
+        return decode(bytes.fromhex(self.raw))
+
+    @property
     def txid(self) -> str:
-        return bytes(Transaction.from_string(self.raw).txid()).hex()
+        return self.decoded.txid
 
     def index_of(self, output: Output) -> int:
         """Where the transaction pays `output`. Wallets reorder outputs."""
-        for index, paid in enumerate(Transaction.from_string(self.raw).vout):
-            if (paid.script_pubkey.data, paid.value) == (output.script, output.amount_sat):
-                return index
-        raise ValueError(f"{self.txid} does not pay {output.amount_sat} sat to {output.address}.")
+        outputs, wanted = self.decoded.outputs, TxOut(output.amount_sat, output.script)
+        if wanted not in outputs:
+            raise ValueError(f"{self.txid} does not pay {wanted.amount} sat to {output.address}.")
+        return outputs.index(wanted)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,30 @@
+import json
+from typing import Any
+
+Record = dict[str, Any]
+
+
+class Refused(Exception):
+    """A certain no. Any other exception reaches the caller as an unknown outcome."""
+
+
+class Operations:
+    """Calls on one wallet. They share Electrum's event loop, so only an `await` interleaves."""
+
+    def __init__(self, wallet: Any, password: str | None) -> None:
+        self._wallet = wallet
+        self._password = password
+        self._lightning = wallet.lnworker
+        self._records = wallet.db.get_dict("txcoord")
+
+    def _load(self, key: str) -> Record:
+        record: Record = json.loads(self._records.get(self._slot(key), "{}"))
+        return record
+
+    def _save(self, key: str, **changes: Any) -> None:
+        """Write to the wallet file, so that the answer survives a restart."""
+        self._records[self._slot(key)] = json.dumps(self._load(key) | changes)
+        self._wallet.save_db()
+
+    def _slot(self, key: str) -> str:
+        return f"{type(self).__name__}:{key}"

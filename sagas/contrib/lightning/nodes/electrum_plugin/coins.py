@@ -1,0 +1,115 @@
+from typing import Any
+
+from electrum import constants
+from electrum.fee_policy import FeePolicy
+from electrum.lnutil import LOCAL, REMOTE
+from electrum.transaction import PartialTransaction, PartialTxOutput, Transaction
+from electrum.util import NotEnoughFunds
+
+from .base import Operations, Record, Refused
+
+
+class Reserving(Operations):
+    """Signs transactions whose coins stay frozen under a key."""
+
+    def _unsigned(
+        self, key: str, outputs: list[Any], fee_rate_sat_vb: int, *, for_channel: bool = False
+    ) -> Any:
+        self._unfreeze(key)  # those of an attempt that ended before it had signed
+        coins = self._wallet.get_spendable_coins(confirmed_only=True, nonlocal_only=True)
+        try:
+            transaction = self._wallet.make_unsigned_transaction(
+                coins=coins,
+                outputs=outputs,
+                fee_policy=FeePolicy(f"feerate:{fee_rate_sat_vb * 1000}"),
+                is_anchor_channel_opening=for_channel,
+            )
+        except NotEnoughFunds:
+            if not self._wallet.is_up_to_date():
+                raise RuntimeError("The wallet is still catching up with the chain.") from None
+            raise Refused(
+                f"The wallet has {sum(coin.value_sats() for coin in coins)} sat confirmed and "
+                f"free, too little for {sum(output.value for output in outputs)} sat, the fee "
+                "and its reserve. Add funds."
+            ) from None
+        if not transaction.is_all_segwit():
+            raise Refused("The wallet's coins are not segwit, so the txid could be changed.")
+        taken = [coin.prevout.to_str() for coin in transaction.inputs()]
+        self._wallet.set_frozen_state_of_coins(taken, True, write_to_disk=False)
+        self._save(key, coins=taken)
+        return transaction
+
+    def _signed(self, transaction: Any) -> Record:
+        self._wallet.sign_transaction(transaction, self._password)
+        if not transaction.is_complete():
+            raise Refused("The wallet cannot sign by itself. Use one that holds its keys.")
+        return {"raw": transaction.serialize_to_network(), "fee_sat": transaction.get_fee()}
+
+    def _earlier(self, key: str) -> Record | None:
+        record = self._load(key)
+        if record.get("released"):
+            raise Refused(f"The key {key!r} was released. Use a new one.")
+        return record.get("signed")
+
+    def _unfreeze(self, key: str, *, for_good: bool = False) -> None:
+        coins = self._load(key).get("coins", [])
+        self._wallet.set_frozen_state_of_coins(coins, None, write_to_disk=False)
+        self._save(key, coins=[], released=for_good)
+
+
+class Coins(Reserving):
+    async def info(self) -> Record:
+        network = self._wallet.network
+        return {
+            "pubkey": self._lightning.node_keypair.pubkey.hex(),
+            "network": constants.net.NET_NAME,
+            "height": network.get_local_height(),
+            "synced": network.is_connected()
+            and self._wallet.is_up_to_date()
+            and not network.blockchain().is_tip_stale(),
+        }
+
+    async def balances(self) -> Record:
+        channels = [channel for channel in self._lightning.channels.values() if channel.is_open()]
+        coins = self._wallet.get_utxos(nonlocal_only=True)
+        return {
+            "onchain_sat": sum(coin.value_sats() for coin in coins),
+            "local_msat": sum(channel.balance(LOCAL) for channel in channels),
+            "remote_msat": sum(channel.balance(REMOTE) for channel in channels),
+        }
+
+    async def address(self) -> str:
+        return str(self._wallet.get_receiving_address())
+
+    async def fund(self, key: str, outputs: list[Record], fee_rate_sat_vb: int) -> Record:
+        if earlier := self._earlier(key):
+            return earlier
+        transaction = self._unsigned(key, [to_output(paid) for paid in outputs], fee_rate_sat_vb)
+        signed = self._signed(transaction)
+        self._save(key, signed=signed)
+        return signed
+
+    async def release(self, key: str) -> None:
+        self._unfreeze(key, for_good=True)
+
+    async def double_spend(self, raw: str, anchor: Record, fee_sat: int) -> Record:
+        original = PartialTransaction.from_tx(Transaction(raw))
+        original.add_info_from_wallet(self._wallet)
+        if not all(coin.is_mine for coin in original.inputs()):
+            raise Refused("The transaction spends coins that are not this wallet's.")
+        rest = original.input_value() - anchor["amount_sat"] - fee_sat
+        if rest < self._wallet.dust_threshold():
+            raise Refused(f"The transaction's coins cannot pay a fee of {fee_sat} sat.")
+        back = PartialTxOutput.from_address_and_value(self._wallet.get_receiving_address(), rest)
+        transaction = PartialTransaction.from_io(original.inputs(), [back, to_output(anchor)])
+        transaction.set_rbf(True)
+        return self._signed(transaction)
+
+
+def to_output(output: Record) -> Any:
+    try:
+        return PartialTxOutput.from_address_and_value(output["address"], output["amount_sat"])
+    except Exception:
+        raise Refused(
+            f"{output['address']!r} is not an address on {constants.net.NET_NAME}."
+        ) from None

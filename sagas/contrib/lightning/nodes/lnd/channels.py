@@ -1,0 +1,133 @@
+"""Opens a channel by LND's PSBT flow, with `no_publish` so that LND never sends the funding."""
+
+import contextlib
+import time
+
+from sagas.contrib.lightning.nodes.errors import NodeRefused, NodeUnavailable
+from sagas.contrib.lightning.nodes.lnd.rest import Json, LndError, b64
+from sagas.contrib.lightning.nodes.lnd.wallet import Wallet, id_of
+from sagas.contrib.lightning.nodes.values import (
+    Channel,
+    ChannelRequest,
+    ChannelState,
+    Funding,
+    Output,
+)
+
+PEER_SECONDS = 10
+_NEVER_FUNDED = ("FUNDING_CANCELED", "ABANDONED")
+
+
+class Channels(Wallet):
+    def connect(self, peer: str) -> None:
+        pubkey, _, host = peer.partition("@")
+        if all(known["pub_key"] != pubkey for known in self._call("GET", "/v1/peers")["peers"]):
+            request = {"addr": {"pubkey": pubkey, "host": host}, "timeout": str(PEER_SECONDS)}
+            self._call("POST", "/v1/peers", request)
+
+    def negotiate_channel(self, key: str, request: ChannelRequest) -> Funding:
+        if not self.info().synced:
+            raise NodeUnavailable("LND is still catching up with the chain.")
+        self.connect(request.peer)
+        resumed = self._cancel_negotiation(key)
+        # Just after a cancel, LND or the peer may still count the old attempt and say no.
+        with contextlib.nullcontext() if resumed else self._refusable():
+            agreed = self._first_update(
+                "POST",
+                "/v1/channels/stream",
+                {
+                    "node_pubkey": b64(bytes.fromhex(request.peer.partition("@")[0])),
+                    "local_funding_amount": str(request.capacity_sat),
+                    "push_sat": str(request.push_sat),
+                    "private": not request.public,
+                    "funding_shim": {
+                        "psbt_shim": {"pending_chan_id": id_of(key), "no_publish": True}
+                    },
+                },
+            )["psbt_fund"]
+        channel = Output(agreed["funding_address"], int(agreed["funding_amount"]))
+        psbt, value = self._select(key, [channel, request.anchor], request.fee_rate_sat_vb)
+        with self._refusable():  # LND checks here that every input is segwit
+            self._step("psbt_verify", key, funded_psbt=psbt)
+        signed = self._sign(psbt, value)
+        return Funding(signed.raw, signed.fee_sat, signed.index_of(channel))
+
+    def secure_channel(self, key: str, funding: Funding) -> None:
+        if self.channel(funding.channel_point):
+            return
+        try:
+            self._step("psbt_finalize", key, final_raw_tx=b64(bytes.fromhex(funding.raw)))
+        except LndError:
+            # Either an earlier call is being answered, or the negotiation has lapsed.
+            if not self._appears(funding):
+                with self._refusable():
+                    raise
+        if not self._appears(funding):
+            raise NodeUnavailable("The peer has not yet signed our commitment.")
+
+    def forget_channel(self, key: str, funding: Funding | None) -> None:
+        self._cancel_negotiation(key)
+        if funding and (channel := self.channel(funding.channel_point)):
+            if channel.state is not ChannelState.PENDING or self._is_mined(funding):
+                raise NodeRefused("The channel's funding has confirmed. Close the channel instead.")
+            # The safer flag, pending_funding_shim_only, does not cover channels funded by PSBT.
+            point = f"{funding.txid}/{funding.output_index}"
+            self._call("DELETE", f"/v1/channels/abandon/{point}?i_know_what_i_am_doing=true")
+        self.release(key)
+
+    def channel(self, channel_point: str) -> Channel | None:
+        # Asked in the order of a channel's life, so that one that moves on meanwhile is met.
+        if self._pending(channel_point, "pending_open_channels"):
+            return Channel(ChannelState.PENDING)
+        for found in self._call("GET", "/v1/channels")["channels"]:
+            if found["channel_point"] == channel_point:
+                return Channel(ChannelState.OPEN, active=found["active"])
+        lists = ("waiting_close_channels", "pending_force_closing_channels")
+        if closing := self._pending(channel_point, *lists):
+            return Channel(ChannelState.CLOSING, closing_txid=closing["closing_txid"] or None)
+        for found in self._call("GET", "/v1/channels/closed")["channels"]:
+            if found["channel_point"] == channel_point and found["close_type"] not in _NEVER_FUNDED:
+                return Channel(ChannelState.CLOSED, closing_txid=found["closing_tx_hash"])
+        return None
+
+    def force_close(self, channel_point: str) -> None:
+        channel = self.channel(channel_point)
+        if channel is None:
+            raise NodeRefused(f"The node has no channel {channel_point}.")
+        if channel.state in (ChannelState.PENDING, ChannelState.OPEN):
+            point = channel_point.replace(":", "/")
+            self._first_update("DELETE", f"/v1/channels/{point}?force=true")
+
+    def _step(self, name: str, key: str, **fields: str) -> None:
+        self._call("POST", "/v1/funding/step", {name: {"pending_chan_id": id_of(key), **fields}})
+
+    def _cancel_negotiation(self, key: str) -> bool:
+        """Send the peer an error for an unfinished negotiation. False if there was none."""
+        try:
+            with self._refusable():
+                self._step("shim_cancel", key)
+        except NodeRefused:
+            return False
+        return True
+
+    def _appears(self, funding: Funding) -> bool:
+        """LND lists a channel from the moment that it has stored the peer's signature."""
+        give_up = time.monotonic() + PEER_SECONDS
+        while not self.channel(funding.channel_point):
+            if time.monotonic() > give_up:
+                return False
+            time.sleep(0.25)
+        return True
+
+    def _is_mined(self, funding: Funding) -> bool:
+        try:
+            with self._refusable():
+                found = self._call("GET", f"/v2/wallet/tx?txid={funding.txid}")
+        except NodeRefused:  # the wallet has never seen it
+            return False
+        return bool(found["num_confirmations"] > 0)
+
+    def _pending(self, channel_point: str, *lists: str) -> Json | None:
+        pending = self._call("GET", "/v1/channels/pending")
+        entries: list[Json] = [entry for name in lists for entry in pending[name]]
+        return next((e for e in entries if e["channel"]["channel_point"] == channel_point), None)

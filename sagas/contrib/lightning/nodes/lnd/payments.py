@@ -1,0 +1,81 @@
+import base64
+
+from sagas.contrib.lightning.nodes.bolt11 import decode_invoice
+from sagas.contrib.lightning.nodes.errors import NodeRefused
+from sagas.contrib.lightning.nodes.lnd.rest import Json, LndError, Rest
+from sagas.contrib.lightning.nodes.values import Failure, Payment, PaymentState
+
+ROUTING_SECONDS = 60  # LND starts no new part after this
+MAX_CLTV_LIMIT = 2016  # the default of LND's max-cltv-expiry; it refuses a higher limit
+
+_FAILURES = {
+    "FAILURE_REASON_TIMEOUT": Failure.TIMEOUT,
+    "FAILURE_REASON_NO_ROUTE": Failure.NO_ROUTE,
+    "FAILURE_REASON_INCORRECT_PAYMENT_DETAILS": Failure.REJECTED,
+    "FAILURE_REASON_INSUFFICIENT_BALANCE": Failure.INSUFFICIENT_BALANCE,
+}
+
+
+class Payments(Rest):
+    def pay(
+        self,
+        bolt11: str,
+        *,
+        max_fee_msat: int,
+        max_expiry_height: int | None = None,
+        amount_msat: int | None = None,
+        replaces: int | None = None,
+    ) -> Payment:
+        invoice = decode_invoice(bolt11)
+        amount = invoice.amount_to_pay(amount_msat)
+        if standing := self._standing(invoice.payment_hash, replaces):
+            return standing
+        request: Json = {
+            "payment_request": invoice.bolt11,
+            "fee_limit_msat": str(max_fee_msat),
+            "timeout_seconds": ROUTING_SECONDS,
+        }
+        if invoice.amount_msat is None:
+            request["amt_msat"] = str(amount)
+        if max_expiry_height is not None:
+            request["cltv_limit"] = self._cltv_limit(max_expiry_height)
+        try:
+            return _payment(self._first_update("POST", "/v2/router/send", request))
+        except LndError:
+            # Not yet a refusal: the error may have come after LND took the payment on.
+            if standing := self._standing(invoice.payment_hash, replaces):
+                return standing
+            with self._refusable():
+                raise
+
+    def payment(self, payment_hash: str) -> Payment | None:
+        in_path = base64.urlsafe_b64encode(bytes.fromhex(payment_hash)).decode()
+        try:
+            return _payment(self._first_update("GET", f"/v2/router/track/{in_path}"))
+        except LndError as error:
+            if error.no_such_record:
+                return None
+            raise
+
+    def _standing(self, payment_hash: str, replaces: int | None) -> Payment | None:
+        payment = self.payment(payment_hash)
+        if payment and (payment.state, payment.attempt) == (PaymentState.FAILED, replaces):
+            return None
+        return payment
+
+    def _cltv_limit(self, max_expiry_height: int) -> int:
+        height = self.info().height
+        if max_expiry_height <= height:  # and to LND a limit of 0 means none
+            raise NodeRefused(f"The route must end by height {max_expiry_height}; it is {height}.")
+        return min(max_expiry_height - height, MAX_CLTV_LIMIT)
+
+
+def _payment(update: Json) -> Payment:
+    attempt = int(update["creation_time_ns"])
+    if update["status"] == "SUCCEEDED":
+        preimage = bytes.fromhex(update["payment_preimage"])
+        return Payment(PaymentState.SUCCEEDED, attempt, int(update["fee_msat"]), preimage)
+    if update["status"] == "FAILED":
+        failure = _FAILURES.get(update["failure_reason"], Failure.ERROR)
+        return Payment(PaymentState.FAILED, attempt, failure=failure)
+    return Payment(PaymentState.PENDING, attempt)
