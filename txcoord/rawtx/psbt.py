@@ -29,7 +29,6 @@ class Field(IntEnum):
     PREVIOUS_TX = 0x00
     WITNESS_UTXO = 0x01
     PARTIAL_SIG = 0x02
-    SIGHASH_TYPE = 0x03
     WITNESS_SCRIPT = 0x05
     KEY_ORIGIN = 0x06
     FINAL_SCRIPT_SIG = 0x07

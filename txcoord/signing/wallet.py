@@ -1,9 +1,9 @@
 """A signer that leaves the keys in a bitcoind wallet."""
 
 import base64
-from typing import Any, Protocol
 
 from txcoord.errors import NodeError, RpcError, SignerError
+from txcoord.node.rpc import Rpc
 from txcoord.rawtx.psbt import Field, Input, Psbt
 from txcoord.signing import crypto
 from txcoord.signing.templates import keys_in
@@ -17,12 +17,8 @@ _ADVICE = {
 }
 
 
-class Caller(Protocol):
-    def call(self, method: str, /, *params: Any) -> Any: ...
-
-
 class WalletSigner:
-    def __init__(self, rpc: Caller) -> None:
+    def __init__(self, rpc: Rpc) -> None:
         self._rpc = rpc
 
     def sign(self, psbt: bytes) -> bytes:
