@@ -9,8 +9,11 @@ from coordinator_project.shop.routing import SERVICES
 INSTALLED_APPS = [*base.INSTALLED_APPS, "coordinator_project.shop"]
 
 _default = base.DATABASES["default"]
+# The services repeat a few statements, which cost less once prepared.
+_options = _default["OPTIONS"] | {"server_side_binding": True, "prepare_threshold": 5}
 DATABASES = {"default": _default} | {
-    service: deepcopy(_default) | {"NAME": f"{_default['NAME']}_{service}"} for service in SERVICES
+    service: deepcopy(_default | {"NAME": f"{_default['NAME']}_{service}", "OPTIONS": _options})
+    for service in SERVICES
 }
 DATABASE_ROUTERS = ["coordinator_project.shop.routing.ServiceRouter"]
 SAGAS = getattr(base, "SAGAS", {}) | {"OUTBOXES": list(DATABASES)}

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
-from uuid import UUID, uuid4
+from uuid import uuid4
 
 from django.db import DEFAULT_DB_ALIAS, connections
 
@@ -15,28 +15,54 @@ from sagas.values import RunId, checked_id, storable
 if TYPE_CHECKING:
     from sagas.models import Event
 
+_INSERT = "INSERT INTO sagas_event (uid, topic, key, payload) SELECT %s, %s, %s, %s::jsonb"
 
-def publish(topic: str, key: RunId, payload: Any = None, *, using: str = DEFAULT_DB_ALIAS) -> UUID:
+
+def publish(topic: str, key: RunId, payload: Any = None, *, using: str = DEFAULT_DB_ALIAS) -> None:
     """Add an event to the open transaction on `using`. The `key` says what it is about."""
+    row = _row(topic, key, payload, using)
+    if not connections[using].in_atomic_block:
+        raise NotAllowed(
+            f"The event {topic!r} is published outside a transaction, so a crash could part it "
+            f"from the change that it reports. Put both in transaction.atomic({using!r})."
+        )
+    with connections[using].cursor() as cursor:
+        cursor.execute(_INSERT, row)
+
+
+def change_and_publish(
+    sql: str,
+    values: Sequence[Any],
+    topic: str,
+    key: RunId,
+    payload: Any = None,
+    *,
+    using: str = DEFAULT_DB_ALIAS,
+) -> bool:
+    """Run an INSERT, UPDATE or DELETE, and publish only if it changed a row. Tells whether.
+
+    Both are one statement, so they need no transaction and cost one round trip.
+    """
+    row = _row(topic, key, payload, using)
+    both = f"WITH changed AS ({sql} RETURNING 1) {_INSERT} WHERE EXISTS (SELECT FROM changed)"
+    with connections[using].cursor() as cursor:
+        cursor.execute(both, [*values, *row])
+        return bool(cursor.rowcount)
+
+
+def _row(topic: str, key: RunId, payload: Any, using: str) -> list[Any]:
     outboxes = conf.get().outboxes
     if using not in outboxes:
         raise InvalidInput(
             f"The database {using!r} has no outbox that is relayed. Add it to "
             f"SAGAS['OUTBOXES'], which is {list(outboxes)}."
         )
-    if not connections[using].in_atomic_block:
-        raise NotAllowed(
-            f"The event {topic!r:.80} is published outside a transaction, so a crash could part it "
-            f"from the change that it reports. Put both in transaction.atomic({using!r})."
-        )
-    uid = uuid4()
-    topic, key = checked_dotted(topic, "topic", InvalidInput), checked_id(key, "event key")
-    with connections[using].cursor() as cursor:
-        cursor.execute(
-            "INSERT INTO sagas_event (uid, topic, key, payload) VALUES (%s, %s, %s, %s)",
-            [uid, topic, key, json.dumps(storable(payload, f"The payload of {topic!r}"))],
-        )
-    return uid
+    return [
+        uuid4(),
+        checked_dotted(topic, "topic", InvalidInput),
+        checked_id(key, "event key"),
+        json.dumps(storable(payload, f"The payload of {topic!r}")),
+    ]
 
 
 def history(key: RunId, outboxes: Sequence[str] = ()) -> list[Message]:

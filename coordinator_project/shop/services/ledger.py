@@ -2,20 +2,15 @@
 
 from dataclasses import dataclass
 
-from django.db import connections, transaction
-
 from coordinator_project.shop.models import Entry
 from coordinator_project.shop.order import Order
-from sagas.outbox import publish
+from sagas.outbox import change_and_publish
 
 
 @dataclass(frozen=True)
 class Ledger:
     service: str  # also its database alias
     model: type[Entry]
-
-    def atomic(self) -> transaction.Atomic:
-        return transaction.atomic(self.service, savepoint=False)
 
     def enter(self, order: Order, key: str, state: str, **columns: object) -> bool:
         """Record the answer to a key, unless it has one. Tells whether this call made it."""
@@ -48,10 +43,5 @@ class Ledger:
         return entries.values_list("state", flat=True).first()
 
     def _change(self, order: Order, state: str, sql: str, values: list[object]) -> bool:
-        with self.atomic(), connections[self.service].cursor() as cursor:
-            cursor.execute(sql, values)  # type: ignore[arg-type]
-            changed = bool(cursor.rowcount)
-            if changed:
-                topic = f"{self.service}.{state}"
-                publish(topic, order.key, order.model_dump(), using=self.service)
-        return changed
+        topic, payload = f"{self.service}.{state}", order.model_dump()
+        return change_and_publish(sql, values, topic, order.key, payload, using=self.service)

@@ -1,4 +1,4 @@
-from django.db import connections
+from django.db import connections, transaction
 
 from coordinator_project.shop.models import Item, Reservation
 from coordinator_project.shop.order import Order
@@ -8,7 +8,7 @@ ledger = Ledger("stock", Reservation)
 
 
 def reserve(order: Order, key: str) -> bool:
-    with ledger.atomic():
+    with transaction.atomic("stock"):
         taken = _adjust(order.item, -order.quantity)
         state = "reserved" if taken else "refused"
         if ledger.enter(order, key, state, item=order.item, quantity=order.quantity):
@@ -19,7 +19,7 @@ def reserve(order: Order, key: str) -> bool:
 
 
 def release(order: Order, key: str) -> None:
-    with ledger.atomic():
+    with transaction.atomic("stock"):
         # The item's lock comes before the reservation's, as in `reserve`, so they cannot deadlock.
         Item.objects.select_for_update().filter(name=order.item).first()
         if ledger.undo(order, key, "reserved", "released", item=order.item, quantity=0):
