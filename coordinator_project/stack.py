@@ -6,7 +6,6 @@ import importlib
 import json
 import os
 import secrets
-import socket
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, Self
@@ -26,7 +25,7 @@ from urllib3.exceptions import HTTPError
 from txcoord.testing import Chain, Fleet, Postgres, Process, Redis, free_port
 from txcoord.testing.bitcoind import BLOCK_WEIGHT, Rpc, RpcError
 from txcoord.testing.fleet import use_broker
-from txcoord.testing.process import data_dir
+from txcoord.testing.process import data_dir, listens
 
 SERVICES = ("DATABASE_URL", "REDIS_URL", "BITCOIN_RPC_URL")
 ANNOUNCEMENT = "up.json"
@@ -72,19 +71,16 @@ class Stack:
 
     def web(self, port: int | None = None) -> tuple[Process, str]:
         """Start the production web server over plain HTTP. Returns it and its URL."""
-        address = ("127.0.0.1", port or free_port())
-        bind = "{}:{}".format(*address)
-
-        def listens() -> bool:
-            with socket.socket() as probe:
-                return probe.connect_ex(address) == 0
-
+        port = port or free_port()
+        if listens(port):
+            raise ChildProcessError(f"Port {port} is in use; choose another.")
+        bind = f"127.0.0.1:{port}"
         config = "python:coordinator_project.gunicorn"
         server = Process(
             [sys.executable, "-m", "gunicorn", "--config", config, "--bind", bind],
             self.fleet.folder / f"web{len(self.fleet.processes)}.log",
             env={**self.fleet.environment(), "DJANGO_HTTPS": "0"},
-            ready=listens,
+            ready=lambda: listens(port),
         )
         self.fleet.processes.append(server)
         return server.start(), f"http://{bind}"

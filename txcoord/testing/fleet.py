@@ -87,6 +87,7 @@ class Fleet:
             "FLEET_SETTINGS": file.name,
             "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
             "PYTHONUNBUFFERED": "1",
+            "TMPDIR": str(self.folder),  # a killed worker leaves files behind
             **self.env,
         }
 

@@ -66,6 +66,7 @@ def django_db_modify_db_settings(
             connection.settings_dict.update(
                 HOST="127.0.0.1", PORT=server.port, USER="txcoord", PASSWORD=server.password
             )
+            connection.settings_dict["OPTIONS"].pop("sslmode", None)
 
 
 @pytest.fixture

@@ -52,6 +52,11 @@ def free_port() -> int:
             return address[1]
 
 
+def listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 @contextlib.contextmanager
 def scratch_folder(name: str, parent: Path | None = None) -> Iterator[Path]:
     """A private folder, removed afterwards, in `parent`, `DEV_DATA_DIR` or the temporary one."""
