@@ -1,0 +1,1 @@
+"""The engines that `./dev bench sagas` compares, each running the same three steps."""

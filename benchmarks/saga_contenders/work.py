@@ -1,0 +1,62 @@
+"""The work itself, and the stopwatch. Each step leaves a line in a file, so that all is checked."""
+
+import os
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from uuid import uuid4
+
+STEPS = ("reserve", "charge", "book")
+PATIENCE = 400
+
+
+@cache
+def _trace() -> int:
+    return os.open(os.environ["BENCH_TRACE"], os.O_WRONLY | os.O_APPEND)
+
+
+def work(job: str, step: str) -> str:
+    os.write(_trace(), f"{job} {step}\n".encode())
+    return step
+
+
+@dataclass
+class Contender:
+    trace: Path
+    enqueue: Callable[[str], object]
+    all_recorded: Callable[[Sequence[str]], bool]  # by the engine's own store, as completed
+
+    def throughput(self, count: int) -> float:
+        """Jobs a second, from the first enqueue to the last record."""
+        return count / self._seconds(count, poll=0.02)
+
+    def latency(self, count: int) -> float:
+        """The median milliseconds of one job on an idle fleet."""
+        samples = []
+        for number in range(count):
+            time.sleep(0.03 + number % 10 / 1000)  # out of step with any poller
+            samples.append(self._seconds(1, poll=0.0005))
+        return 1000 * statistics.median(samples)
+
+    def _seconds(self, count: int, poll: float) -> float:
+        jobs = [uuid4().hex for _ in range(count)]
+        expected = [f"{job} {step}\n" for job in jobs for step in STEPS]
+        size = sum(map(len, expected))
+        self.trace.write_text("")
+        start = time.perf_counter()
+        for job in jobs:
+            self.enqueue(job)
+        while self.trace.stat().st_size < size or not self.all_recorded(jobs):
+            if time.perf_counter() - start > PATIENCE:
+                raise TimeoutError(f"{count} jobs were not done in {PATIENCE} s.")
+            time.sleep(poll)
+        seconds = time.perf_counter() - start
+        done = self.trace.read_text().splitlines(keepends=True)
+        if sorted(done, key=lambda line: line.split()[0]) != sorted(
+            expected, key=lambda line: line.split()[0]
+        ):
+            raise AssertionError("The steps did not each run once and in order.")
+        return seconds

@@ -1,0 +1,170 @@
+"""Three-step sagas against DBOS, Temporal and a bare Celery chain, on the same cores.
+
+Each engine has two worker processes, is fed from this process, and runs while the others are
+stopped. A figure is the median of the rounds.
+"""
+
+import argparse
+import json
+import statistics
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from django.db import connection, transaction
+
+from benchmarks.saga_contenders import on_celery, on_dbos, on_temporal
+from benchmarks.saga_contenders.work import Contender
+from coordinator_project.stack import Stack
+from sagas import State
+from sagas.models import Run
+from txcoord.testing import scratch_folder, wait_until
+
+WARM_UP = 30
+LOCKED_SALES = 3
+
+# key: (numerator, denominator, target)
+RATIOS = {
+    "throughput_vs_dbos": ("fused_per_s", "dbos_per_s", "at least 1.5"),
+    "chained_throughput_vs_dbos": ("chained_per_s", "dbos_per_s", ""),
+    "throughput_vs_temporal": ("fused_per_s", "temporal_per_s", ""),
+    "chained_vs_bare": ("chained_per_s", "bare_per_s", "at least 0.8"),
+    "latency_vs_dbos": ("chained_ms", "dbos_ms", "at most 1.0"),
+    "fused_latency_vs_dbos": ("fused_ms", "dbos_ms", ""),
+    "two_workers_vs_one": ("two_workers_per_s", "one_worker_per_s", "at least 1.8"),
+    "with_100k_waiting_vs_none": ("with_waiting_per_s", "chained_per_s", "at least 0.9"),
+    "hot_item_vs_row_lock": ("hot_item_sales_per_s", "row_lock_sales_per_s", ""),
+}
+
+
+class Bench:
+    def __init__(self, trace: Path, jobs: int) -> None:
+        self.trace = trace
+        self.jobs = jobs
+        self.samples: dict[str, list[float]] = defaultdict(list)
+
+    def note(self, name: str, value: float) -> None:
+        self.samples[name].append(value)
+        print(f"{name}: {value:.2f}", file=sys.stderr)
+
+    def race(self, name: str, contender: Contender, jobs: int | None = None) -> None:
+        contender.throughput(WARM_UP)
+        self.note(f"{name}_ms", contender.latency(max(self.jobs // 25, 5)))
+        self.note(f"{name}_per_s", contender.throughput(jobs or self.jobs))
+
+    def round(self, waiting: int) -> None:
+        with on_celery.workers(self.trace):
+            chained = on_celery.of_saga(on_celery.chained, self.trace)
+            self.race("fused", on_celery.of_saga(on_celery.fused, self.trace))
+            self.race("bare", on_celery.bare(self.trace))
+            self.race("chained", chained)
+            with _runs_waiting(waiting):
+                self.note("with_waiting_per_s", chained.throughput(self.jobs))
+        with on_dbos.contender(self.trace) as dbos:
+            self.race("dbos", dbos)
+
+    def temporal(self) -> None:
+        if on_temporal.PROGRAM is None:
+            print("Temporal is left out: `temporal` is not on PATH.", file=sys.stderr)
+            return
+        with on_temporal.contender(self.trace) as temporal:
+            self.race("temporal", temporal, max(self.jobs // 3, 10))
+
+    def scaling(self) -> None:
+        calling, jobs = on_celery.of_saga(on_celery.calling, self.trace), max(self.jobs // 5, 20)
+        with on_celery.workers(self.trace) as fleet:
+            calling.throughput(8)
+            self.note("one_worker_per_s", calling.throughput(jobs))
+            fleet.worker(concurrency=2)
+            calling.throughput(8)
+            self.note("two_workers_per_s", calling.throughput(jobs))
+
+    def hot_item(self) -> None:
+        sales = 3 * self.jobs
+        _sql("CREATE TABLE bench_stock AS SELECT %s AS units", sales + LOCKED_SALES)
+        with on_celery.workers(self.trace):
+            selling = on_celery.of_saga(on_celery.hot_item, self.trace)
+            self.note("hot_item_sales_per_s", selling.throughput(sales))
+        start = time.perf_counter()
+        with ThreadPoolExecutor(LOCKED_SALES) as buyers:
+            list(buyers.map(_sell_under_lock, range(LOCKED_SALES)))
+        self.note("row_lock_sales_per_s", LOCKED_SALES / (time.perf_counter() - start))
+        if _sql("SELECT FROM bench_stock WHERE units = 0") != 1:
+            raise AssertionError("The stock does not match the sales.")
+
+    def figures(self) -> dict[str, float | None]:
+        medians = {name: statistics.median(values) for name, values in self.samples.items()}
+        ratios = {
+            key: round(medians[over] / medians[under], 2) if under in medians else None
+            for key, (over, under, _) in RATIOS.items()
+        }
+        return ratios | {name: round(value, 2) for name, value in medians.items()}
+
+
+def _sql(statement: str, *params: object) -> int:
+    with connection.cursor() as cursor:
+        cursor.execute(statement, params)
+        return cursor.rowcount
+
+
+def _sell_under_lock(_: int) -> None:
+    """As two-phase commit would: the row stays locked until the payment has answered."""
+    with closing(connection), transaction.atomic():
+        _sql(on_celery.TAKE_ONE)
+        time.sleep(on_celery.PAYMENT_SECONDS)
+
+
+@contextmanager
+def _runs_waiting(count: int) -> Iterator[None]:
+    """One run really goes to sleep, and the rest are copies of its row."""
+    first = on_celery.sleeping.start(time.time_ns())
+    wait_until(lambda: first.status().state is State.WAITING)
+    same = ", ".join(f.column for f in Run._meta.fields if f.name not in ("id", "run_id"))
+    _sql(
+        f"INSERT INTO sagas_run (run_id, {same}) SELECT run_id || '-' || n, {same} "
+        "FROM sagas_run, generate_series(2, %s) n WHERE id = %s",
+        count,
+        first.pk,
+    )
+    _sql("VACUUM ANALYZE sagas_run")  # now, or autovacuum would do it during the measurement
+    yield
+    still = "DELETE FROM sagas_run WHERE saga = %s AND state = 'waiting'"
+    if _sql(still, on_celery.sleeping.name) != count:
+        raise AssertionError("Not all of the waiting runs were still waiting.")
+    _sql("VACUUM ANALYZE sagas_run")
+
+
+def _positive(text: str) -> int:
+    if not text.strip().isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def main(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser("./dev bench sagas", description=__doc__)
+    parser.add_argument("--jobs", type=_positive, default=1000, help="jobs in a measurement")
+    parser.add_argument("--rounds", type=_positive, default=3)
+    parser.add_argument("--json", action="store_true")
+    options = parser.parse_args(argv)
+
+    with Stack(node=False), scratch_folder("bench") as folder:
+        bench = Bench(folder / "trace", options.jobs)
+        bench.trace.touch()
+        for _ in range(options.rounds):
+            bench.round(waiting=100_000)
+        bench.temporal()
+        bench.scaling()
+        bench.hot_item()
+
+    figures = bench.figures()
+    if options.json:
+        print(json.dumps(figures))
+        return 0
+    for name, value in figures.items():
+        shown, target = "-" if value is None else value, RATIOS[name][2] if name in RATIOS else ""
+        print(f"{name:28} {shown:>9}  {target}".rstrip())
+    return 0
