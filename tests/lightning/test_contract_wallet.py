@@ -69,7 +69,8 @@ def test_an_address_of_another_network_is_refused(pair, key):
         pair.alice.fund(key, [mainnet], fee_rate_sat_vb=1)
 
 
-def test_a_channel_opens_only_when_the_caller_broadcasts_its_funding(pair, key, anchor):
+def test_a_channel_opens_on_the_callers_broadcast_and_a_force_close_repays_it(pair, key, anchor):
+    before = pair.alice.balances().onchain_sat
     funding = secured(pair, key, anchor)
     assert funding.decoded.outputs[funding.output_index].amount == CAPACITY
     assert funding.index_of(anchor) != funding.output_index
@@ -90,7 +91,13 @@ def test_a_channel_opens_only_when_the_caller_broadcasts_its_funding(pair, key, 
     closing = wait_until(lambda: pair.alice.channel(funding.channel_point).closing_txid)
     assert pair.alice.channel(funding.channel_point).state is ChannelState.CLOSING
     assert pair.chain.spender(funding.channel_point) == closing
-    pair.mine()
+
+    def is_closed():
+        pair.mine(12)
+        return pair.alice.channel(funding.channel_point).state is ChannelState.CLOSED
+
+    wait_until(is_closed, "the close to end")
+    assert before - 10_000 < pair.alice.balances().onchain_sat < before
 
 
 def test_a_double_spend_takes_the_funding_back_and_the_channel_is_forgotten(pair, key, anchor):

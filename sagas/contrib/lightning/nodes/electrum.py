@@ -42,7 +42,7 @@ class ElectrumNode:
         timeout: int = 45,
     ) -> None:
         try:
-            parts = urllib3.util.parse_url(url.strip())
+            parts = urllib3.util.parse_url(str(url).strip())
         except ValueError:
             parts = urllib3.util.Url()  # the library's message would quote the password
         if parts.scheme not in ("http", "https") or not parts.host or not parts.auth:

@@ -131,7 +131,7 @@ class Funding(SignedTransaction):
 
 class ChannelState(StrEnum):
     PENDING = "pending"
-    OPEN = "open"
+    OPEN = "open"  # the funding is as deep as the peer asked
     CLOSING = "closing"  # closed or being closed, with funds not yet back in the wallet
     CLOSED = "closed"
 

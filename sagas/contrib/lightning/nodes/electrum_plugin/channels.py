@@ -24,7 +24,7 @@ class Channels(Reserving):
 
     async def negotiate(self, key: str, request: Record) -> Record:
         async with _turns[key]:
-            if earlier := self._earlier(key):
+            if earlier := self._earlier(key, request):
                 return earlier
             self._check(request)
             peer = await self._connected(request["peer"])
@@ -43,7 +43,7 @@ class Channels(Reserving):
             point = channel.funding_outpoint
             self._save(key, channel_point=point.to_str())
             signed = self._signed(transaction) | {"output_index": point.output_index}
-            self._save(key, signed=signed)
+            self._save(key, signed=signed, request=request)
             return signed
 
     async def find(self, channel_point: str) -> Record | None:
@@ -51,9 +51,9 @@ class Channels(Reserving):
         if channel is None:
             return None
         state = channel.get_state()
-        if state < ChannelState.OPEN:
+        if state < ChannelState.FUNDED:
             return {"state": "pending"}
-        if state == ChannelState.OPEN:
+        if state <= ChannelState.OPEN:
             return {"state": "open", "active": channel.is_active()}
         return {
             "state": "closed" if state == ChannelState.REDEEMED else "closing",

@@ -45,10 +45,12 @@ class Reserving(Operations):
             raise Refused("The wallet cannot sign by itself. Use one that holds its keys.")
         return {"raw": transaction.serialize_to_network(), "fee_sat": transaction.get_fee()}
 
-    def _earlier(self, key: str) -> Record | None:
+    def _earlier(self, key: str, request: object) -> Record | None:
         record = self._load(key)
         if record.get("released"):
             raise Refused(f"The key {key!r} was released. Use a new one.")
+        if "signed" in record and record["request"] != request:
+            raise Refused(f"The key {key!r} was used for another transaction. Use a new one.")
         return record.get("signed")
 
     def _unfreeze(self, key: str, *, for_good: bool = False) -> None:
@@ -82,11 +84,11 @@ class Coins(Reserving):
         return str(self._wallet.get_receiving_address())
 
     async def fund(self, key: str, outputs: list[Record], fee_rate_sat_vb: int) -> Record:
-        if earlier := self._earlier(key):
+        if earlier := self._earlier(key, outputs):
             return earlier
         transaction = self._unsigned(key, [to_output(paid) for paid in outputs], fee_rate_sat_vb)
         signed = self._signed(transaction)
-        self._save(key, signed=signed)
+        self._save(key, signed=signed, request=outputs)
         return signed
 
     async def release(self, key: str) -> None:

@@ -39,7 +39,7 @@ def b64(data: bytes) -> str:
 
 class Rest:
     def __init__(self, url: str, macaroon_path: str, tls_cert_path: str, timeout: int = 20) -> None:
-        self._url = url.strip().rstrip("/")
+        self._url = str(url).strip().rstrip("/")
         if not self._url.startswith("https://"):
             raise ValueError("url must look like https://127.0.0.1:8080: the macaroon needs TLS.")
         self._macaroon = Path(macaroon_path).expanduser()

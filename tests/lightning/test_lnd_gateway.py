@@ -1,0 +1,128 @@
+"""How the LND back end meets a gateway that is wrong, locked or silent. LND is a stand-in."""
+
+import os
+
+import pytest
+
+from sagas.contrib.lightning.nodes import (
+    ChannelRequest,
+    Failure,
+    NodeRefused,
+    NodeUnavailable,
+    Output,
+    PaymentState,
+    Unsupported,
+)
+from sagas.contrib.lightning.nodes.lnd import LndNode, channels
+from sagas.contrib.lightning.nodes.values import hash_of
+from tests.lightning.standin.server import Status
+from txcoord.testing.wallet import random_address
+
+PREIMAGE = b"\x07" * 32
+
+
+@pytest.fixture
+def lnd(gateways):
+    return gateways["alice"]
+
+
+@pytest.fixture
+def bolt11(fake_lightning):
+    return fake_lightning.bob.create_invoice(PREIMAGE, amount_msat=50_000).bolt11
+
+
+@pytest.fixture
+def channel_request(fake_lightning):
+    return ChannelRequest(fake_lightning.peer("bob"), 100_000, Output(random_address(), 330), 2)
+
+
+def test_a_server_with_another_certificate_never_gets_the_macaroon(gateways, lnd):
+    other = gateways["bob"].options["tls_cert_path"]
+    with pytest.raises(NodeUnavailable, match=r"current tls\.cert"):
+        LndNode(**lnd.options | {"tls_cert_path": other}).info()
+    assert lnd.requests == []
+
+
+def test_a_wrong_macaroon_is_reported_and_not_shown(lnd):
+    secret, lnd.macaroon = lnd.macaroon.hex(), os.urandom(64)
+    with pytest.raises(NodeUnavailable, match="verification failed") as error:
+        lnd.node.info()
+    assert secret not in str(error.value)
+
+
+def test_a_locked_node_is_unavailable_and_refuses_nothing(lnd):
+    lnd.api.state = "LOCKED"
+    with pytest.raises(NodeUnavailable, match="wallet locked"):
+        lnd.node.settle_invoice(PREIMAGE)
+
+
+@pytest.mark.parametrize(("version", "works"), [("0.18.5-beta", False), ("0.19.0-beta", True)])
+def test_a_node_too_old_to_lease_coins_by_key_funds_nothing(lnd, version, works):
+    lnd.api.version = version
+    try:
+        lnd.node.fund("key", [Output(random_address(), 1000)], fee_rate_sat_vb=1)
+    except Unsupported as error:
+        assert version in str(error)
+    assert bool(lnd.api.node.reserved) == works
+
+
+def test_a_payment_whose_answer_is_lost_is_found_and_not_sent_again(fake_lightning, lnd, bolt11):
+    lnd.lose["/v2/router/send"] = 1
+    with pytest.raises(NodeUnavailable):
+        lnd.node.pay(bolt11, max_fee_msat=0)
+    assert lnd.node.pay(bolt11, max_fee_msat=0).preimage == PREIMAGE
+    assert fake_lightning.sent == {hash_of(PREIMAGE): 1}
+
+
+def test_an_error_after_the_payment_has_left_is_no_refusal(fake_lightning, lnd, bolt11):
+    fake_lightning.stalled, pay = True, fake_lightning.alice.pay
+
+    def pay_and_fail(*args, **kwargs):
+        pay(*args, **kwargs)
+        raise Status("subscription failed")
+
+    fake_lightning.alice.pay = pay_and_fail
+    assert lnd.node.pay(bolt11, max_fee_msat=0).state is PaymentState.PENDING
+
+
+def test_a_missing_router_service_is_not_taken_for_a_missing_payment(lnd, monkeypatch):
+    monkeypatch.setattr(type(lnd.api), "track_payment", None)
+    with pytest.raises(NodeUnavailable, match="Not Found"):
+        lnd.node.payment(hash_of(PREIMAGE))
+
+
+@pytest.mark.parametrize(("limit", "failure"), [(1499, Failure.NO_ROUTE), (1500, None)])
+def test_the_fee_limit_reaches_the_node_to_the_millisatoshi(
+    fake_lightning, lnd, bolt11, limit, failure
+):
+    fake_lightning.routing_fee_msat = 1500
+    lnd.node.pay(bolt11, max_fee_msat=limit)
+    payment = lnd.node.payment(hash_of(PREIMAGE))
+    assert (payment.failure, payment.fee_msat) == (failure, 0 if failure else 1500)
+
+
+def test_a_far_time_lock_limit_is_cut_to_what_lnd_accepts(chain, lnd, bolt11):
+    lnd.node.pay(bolt11, max_fee_msat=0, max_expiry_height=chain.height + 5000)
+    assert lnd.node.payment(hash_of(PREIMAGE)).state is PaymentState.SUCCEEDED
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["/v1/channels/stream", "/v2/wallet/psbt/fund", "/v2/wallet/psbt/finalize"],
+)
+def test_a_negotiation_that_loses_an_answer_starts_again_on_one_coin(lnd, channel_request, path):
+    lnd.lose[path] = 1
+    with pytest.raises(NodeUnavailable):
+        lnd.node.negotiate_channel("key", channel_request)
+    funding = lnd.node.negotiate_channel("key", channel_request)
+    lnd.node.secure_channel("key", funding)
+    assert list(lnd.api.node.channels) == [funding.channel_point]
+    assert [len(coins) for coins in lnd.api.node.reserved.values()] == [1]
+
+
+def test_a_negotiation_that_a_restart_has_ended_is_never_secured(lnd, channel_request, monkeypatch):
+    monkeypatch.setattr(channels, "PEER_SECONDS", 0)
+    funding = lnd.node.negotiate_channel("key", channel_request)
+    lnd.api.node.proposals.clear()
+    with pytest.raises(NodeRefused, match="no funding intent"):
+        lnd.node.secure_channel("key", funding)
