@@ -1,0 +1,1 @@
+from tests.saga_engine.conftest import declare, driver  # noqa: F401

@@ -1,0 +1,246 @@
+import re
+from datetime import timedelta
+
+import pytest
+from django.contrib.auth.models import Permission, User
+from django.db import connection, transaction
+from django.db.models.functions import Now
+from django.test.utils import CaptureQueriesContext
+
+from sagas import Hold, Parallel, Step, WaitForSignal
+from sagas.admin import timeline
+from sagas.models import Alarm, AuditEntry, Run
+from sagas.outbox import publish
+
+RUNS = "/admin/sagas/run/"
+MARKUP = "<script>alert(1)</script>"
+SECRET = "unrevealed-preimage"
+
+
+@pytest.fixture
+def operator(client, db):
+    def log_in(*permissions):
+        user = User.objects.get_or_create(username="ada", is_staff=True)[0]
+        user.user_permissions.set(Permission.objects.filter(codename__in=permissions))
+        client.force_login(user)
+        return client
+
+    return log_in
+
+
+@pytest.fixture
+def saga(declare):
+    def prepare(ctx):
+        ctx.remember(key=SECRET)
+        ctx.show("negotiating", peer=MARKUP, items=3)
+        return SECRET
+
+    def ask(ctx):
+        if not ctx.word:
+            raise Hold(f"The peer says {MARKUP}")
+        return ctx.word
+
+    def step(name, action):
+        return Step(name, action, compensate=lambda ctx: None, blocks_late_effect=True)
+
+    return declare(step("prepare", prepare), step("ask", ask), step("again", ask))
+
+
+@pytest.fixture
+def held(saga, driver):
+    run = saga.start(981, {"secret": SECRET})
+    run.signal("news", SECRET)
+    driver.drain()
+    return run
+
+
+def page(run):
+    return f"{RUNS}{run.pk}/change/"
+
+
+def act(client, run, action, **form):
+    return client.post(f"{RUNS}{run.pk}/do/{action}/", {"step": "ask", **form})
+
+
+def listed(client, query):
+    return [run.run_id for run in client.get(RUNS + query).context["cl"].result_list]
+
+
+def test_a_runs_page_shows_its_label_facts_and_timeline(admin_client, held):
+    response = admin_client.get(page(held))
+
+    assert "negotiating" in response.text
+    assert dict(response.context["facts"]) == {"peer": MARKUP, "items": "3"}
+    assert [(moment.what, moment.outcome) for moment in response.context["timeline"]] == [
+        ("Started", ""),
+        ("Signal news", ""),
+        ("Step prepare", "done"),
+        ("Step ask", "held"),
+        ("Alarm at ask", "alarm"),
+    ]
+
+
+def test_a_long_timeline_says_how_much_it_leaves_out(admin_client, held, monkeypatch):
+    monkeypatch.setattr(timeline, "LATEST", 1)
+
+    text = admin_client.get(page(held)).text
+
+    assert "Earlier attempts not shown: 1" in text
+    assert "Step prepare" not in text
+
+
+def test_pages_keep_text_as_text_hide_private_data_and_load_nothing_foreign(admin_client, held):
+    act(admin_client, held, "retry", note=MARKUP)
+    Run.objects.update(detail=MARKUP)
+    with transaction.atomic():
+        publish("paid", "order-1", SECRET)
+    for url in (
+        RUNS,
+        page(held),
+        f"{RUNS}{held.pk}/do/resolve/",
+        "/admin/sagas/alarm/",
+        f"/admin/sagas/alarm/{Alarm.objects.get().pk}/change/",
+        f"/admin/sagas/event/?q={MARKUP}",
+    ):
+        text = admin_client.get(url).text
+        assert "&lt;script&gt;" in text, url
+        assert MARKUP not in text
+        assert SECRET not in text
+        assert not re.search(r'(src|href)="(\w+:)?//', text)
+    events = admin_client.get("/admin/sagas/event/?q=order-1").text
+    assert "<td>paid</td>" in events
+    assert SECRET not in events
+
+
+@pytest.mark.parametrize(
+    "query",
+    ["run/?input__secret__startswith=u", "run/?memo__icontains=u", "alarm/?run__memo__key=u"],
+)
+def test_a_filter_cannot_spell_out_private_data(admin_client, held, query):
+    assert admin_client.get(f"/admin/sagas/{query}").status_code == 400
+
+
+def test_runs_are_found_by_state_age_saga_and_id(admin_client, saga, held):
+    saga.start("New-One", {})
+    Run.objects.filter(pk=held.pk).update(created_at=Now() - timedelta(hours=2))
+
+    assert listed(admin_client, "") == listed(admin_client, "?saga=job") == ["New-One", "981"]
+    for query in ("state__exact=held", "age=hour", "q=981", "q=+JOB+981+", "q=job-981"):
+        assert listed(admin_client, f"?{query}") == ["981"]
+    assert listed(admin_client, "?q=new-one") == ["New-One"]
+    for query in ("age=day", "saga=order", "q=98", "q=%00"):
+        assert listed(admin_client, f"?{query}") == []
+
+
+def test_a_list_needs_no_query_for_each_row(admin_client, saga, held, driver):
+    def queries():
+        with CaptureQueriesContext(connection) as captured:
+            admin_client.get(RUNS)
+            admin_client.get("/admin/sagas/alarm/")
+        return len(captured)
+
+    for_one = queries()
+    for number in range(5):
+        saga.start(number, {})
+    driver.drain()
+
+    assert queries() == for_one
+
+
+def test_a_parent_links_to_its_branches(admin_client, declare, driver):
+    run = declare(Parallel("both", WaitForSignal("left"), WaitForSignal("right"))).start(1)
+    driver.drain()
+    branch = Run.objects.get(branch="left")
+
+    assert page(branch) in admin_client.get(page(run)).text
+    assert page(run) in admin_client.get(page(branch)).text
+
+
+@pytest.mark.parametrize(
+    ("action", "permission", "form", "outcome"),
+    [
+        ("retry", "retry_run", {}, ("held", "ask")),
+        ("resume", "resume_run", {"word": "go"}, ("held", "again")),
+        ("settle", "resume_run", {"happened": "yes", "result": "7"}, ("held", "again")),
+        ("settle", "resume_run", {"happened": "no"}, ("compensated", None)),
+        ("cancel", "cancel_run", {}, ("compensated", None)),
+        ("resolve", "resolve_run", {}, ("resolved", None)),
+    ],
+)
+def test_each_action_needs_its_own_permission_and_leaves_an_audit_entry(
+    operator, held, driver, action, permission, form, outcome
+):
+    link = f"{RUNS}{held.pk}/do/{action}/"
+    others = {"retry_run", "resume_run", "cancel_run", "resolve_run"} - {permission}
+    client = operator("view_run", *others)
+    assert link not in client.get(page(held)).text
+    assert act(client, held, action, note="Checked", **form).status_code == 403
+
+    client = operator("view_run", permission)
+    assert link in client.get(page(held)).text
+    assert client.get(link).status_code == 200
+    assert not AuditEntry.objects.exists()
+    assert act(client, held, action, note="Checked", **form).url == page(held)
+    driver.drain()
+
+    entry, status = AuditEntry.objects.get(), held.status()
+    assert (entry.action, entry.actor) == (action, "ada")
+    assert entry.note.endswith("Checked")
+    assert (status.state, None if status.finished else status.step) == outcome
+    assert f"{action.title()} by ada" in client.get(page(held)).text
+
+
+def test_an_answer_sent_twice_does_not_reach_the_next_step(admin_client, held, driver):
+    act(admin_client, held, "resume", word="go")
+    driver.drain()
+
+    response = act(admin_client, held, "resume", word="go")
+
+    assert "has moved on to step" in response.text
+    assert AuditEntry.objects.count() == 1
+
+
+def test_an_action_that_cannot_be_done_says_why(admin_client, held):
+    assert "This field is required" in act(admin_client, held, "resolve", note=" ").text
+    act(admin_client, held, "resolve", note="Paid by hand")
+
+    assert "Cannot retry job 981: it is resolved" in act(admin_client, held, "retry").text
+
+
+def test_selected_runs_are_retried_where_they_can_be(operator, saga, held):
+    form = {"action": "retry_selected", "_selected_action": [held.pk, saga.start(2, {}).pk]}
+    operator("view_run").post(RUNS, form)
+    assert not AuditEntry.objects.exists()
+
+    text = operator("view_run", "retry_run").post(RUNS, form, follow=True).text
+
+    assert "Retrying 1 of 2 runs" in text
+    assert "Cannot retry job 2: it is queued" in text
+    assert AuditEntry.objects.get().run_id == held.pk
+
+
+def test_dismissing_an_alarm_needs_a_permission_and_is_audited(operator, held):
+    form = {"action": "dismiss", "_selected_action": [Alarm.objects.get().pk]}
+    operator("view_alarm").post("/admin/sagas/alarm/", form)
+    assert not Alarm.objects.get().cleared_at
+
+    operator("view_alarm", "resolve_run").post("/admin/sagas/alarm/", form)
+
+    assert Alarm.objects.get().cleared_at
+    assert AuditEntry.objects.get().action == "dismiss"
+
+
+def test_staff_without_the_view_permission_see_nothing(operator, held):
+    client = operator("retry_run")
+
+    for url in (RUNS, page(held), f"{RUNS}{held.pk}/do/retry/", "/admin/sagas/event/?q=x"):
+        assert client.get(url).status_code == 403
+
+
+def test_not_even_a_superuser_edits_adds_or_deletes_a_run(admin_client, held):
+    admin_client.post(page(held), {"state": "completed"})
+
+    assert admin_client.post(f"{RUNS}{held.pk}/delete/", {"post": "yes"}).status_code == 403
+    assert admin_client.get(f"{RUNS}add/").status_code == 403
+    assert admin_client.get(f"{RUNS}nonsense/change/").status_code == 404
+    assert held.status().state == "held"

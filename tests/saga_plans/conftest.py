@@ -1,0 +1,1 @@
+from tests.saga_engine.conftest import declare  # noqa: F401
