@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from django import forms
 
 from sagas import operations
-from sagas.values import MAX_TEXT, MAX_VALUE_BYTES
+from sagas.values import MAX_TEXT
 
 
 def _note(help_text: str, *, required: bool) -> forms.CharField:
@@ -40,7 +40,6 @@ class SettleForm(NoteForm):
     )
     result = forms.JSONField(
         required=False,
-        max_length=MAX_VALUE_BYTES,
         widget=forms.Textarea({"rows": 3, "cols": 60}),
         help_text="If it happened: what the step would have returned, as JSON.",
     )

@@ -33,7 +33,7 @@ class ReadOnlyAdmin(ModelAdmin):
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
         """Django lets a URL filter on any column, which would spell out a hidden one."""
-        return lookup.split("__")[0] in self.filterable and lookup.count("__") <= 1
+        return lookup.split("__")[0] in self.filterable and "\0" not in value
 
     def page(self, request: HttpRequest, template: str, **context: object) -> TemplateResponse:
         if not self.has_view_permission(request):

@@ -17,7 +17,6 @@ from sagas.admin.actions import ACTIONS
 from sagas.admin.base import ReadOnlyAdmin
 from sagas.admin.timeline import timeline
 from sagas.models import Run
-from sagas.values import clipped
 
 MAX_AT_ONCE = 1000
 PRIVATE = ("input", "results", "memo")
@@ -30,7 +29,7 @@ class SagaFilter(admin.SimpleListFilter):
         return sorted({(saga.name, saga.name) for saga in registry.declared()})
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Run]) -> QuerySet[Run]:
-        return queryset.filter(saga=clipped(self.value())) if self.value() else queryset
+        return queryset.filter(saga=self.value()) if self.value() else queryset
 
 
 class AgeFilter(admin.SimpleListFilter):
@@ -62,7 +61,7 @@ class RunAdmin(ReadOnlyAdmin):
     def get_search_results(
         self, request: HttpRequest, queryset: QuerySet[Run], search_term: str
     ) -> tuple[QuerySet[Run], bool]:
-        if not (term := "-".join(clipped(search_term).split())):
+        if not (term := "-".join(search_term.split())):
             return queryset, False
         saga, _, run_id = term.partition("-")
         found = Q(run_id__iexact=term) | Q(saga=saga.lower(), run_id__iexact=run_id)

@@ -120,6 +120,10 @@ def test_a_filter_cannot_spell_out_private_data(admin_client, held, query):
     assert admin_client.get(f"/admin/sagas/{query}").status_code == 400
 
 
+def test_a_filter_that_the_database_cannot_take_is_a_bad_request(admin_client):
+    assert admin_client.get(f"{RUNS}?saga=%00").status_code == 400
+
+
 def test_runs_are_found_by_state_age_saga_and_id(admin_client, saga, held):
     saga.start("New-One", {})
     Run.objects.filter(pk=held.pk).update(created_at=Now() - timedelta(hours=2))
@@ -128,7 +132,7 @@ def test_runs_are_found_by_state_age_saga_and_id(admin_client, saga, held):
     for query in ("state__exact=held", "age=hour", "q=981", "q=+JOB+981+", "q=job-981"):
         assert listed(admin_client, f"?{query}") == ["981"]
     assert listed(admin_client, "?q=new-one") == ["New-One"]
-    for query in ("age=day", "saga=order", "q=98", "q=%00"):
+    for query in ("age=day", "saga=order", "q=98"):
         assert listed(admin_client, f"?{query}") == []
 
 

@@ -200,7 +200,9 @@ def test_two_copies_of_a_message_at_once_have_one_effect(warehouse):
     assert len(warehouse.calls) == 1
 
 
-def test_a_failure_rolls_back_and_holds_up_only_that_subscribers_later_events_of_that_key(warehouse):
+def test_a_failure_rolls_back_and_holds_up_only_that_subscribers_later_events_of_that_key(
+    warehouse,
+):
     def fail_on_first_payment(message):
         if (message.topic, message.key) == ("paid", "order-1"):
             raise ConnectionError("the scanner is off")

@@ -126,7 +126,9 @@ def test_paying_last_costs_more_compensations_and_no_refund():
 def test_rates_given_as_people_type_them_replace_the_declared_ones():
     rates = ["--failure-rate", " Charge = 4 %", "--failure-rate", "book=2.0"]
 
-    assert ["3,920", "768,000", "0", "reserve, charge, book"] in rows("order", "--runs=50000", *rates)
+    assert ["3,920", "768,000", "0", "reserve, charge, book"] in rows(
+        "order", "--runs=50000", *rates
+    )
 
 
 def test_an_order_that_strands_an_irreversible_step_ranks_last(declare):

@@ -122,9 +122,7 @@ def test_the_kit_finds_no_fault_in_the_shop(design):
     verify(SAGAS[design], world).raise_for_problems()
 
 
-@pytest.mark.parametrize(
-    ("design", "declined", "unreachable"), [("a", 300, 97), ("b", 297, 100)]
-)
+@pytest.mark.parametrize(("design", "declined", "unreachable"), [("a", 300, 97), ("b", 297, 100)])
 def test_failures_are_exact_shares_of_the_orders_that_reach_the_step(design, declined, unreachable):
     like = Order(id=1, price=800, design=design)
     orders = customers.orders(range(1, 10_001), like, Fraction(3, 100), Fraction(1, 100))
