@@ -10,10 +10,12 @@ from sagas.admin.base import ReadOnlyAdmin
 from sagas.admin.runs import MAX_AT_ONCE, PRIVATE
 from sagas.models import Alarm
 
+COLUMNS = ("about", "kind", "step", "message", "created_at", "cleared_at")
+
 
 @admin.register(Alarm)
 class AlarmAdmin(ReadOnlyAdmin):
-    list_display = fields = ["about", "kind", "step", "message", "created_at", "cleared_at"]
+    list_display = fields = COLUMNS
     list_display_links = None
     list_filter = [("cleared_at", admin.EmptyFieldListFilter), "kind"]
     filterable = ("cleared_at", "kind")

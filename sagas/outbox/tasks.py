@@ -1,10 +1,17 @@
 """The Celery tasks of choreography. Each may run twice, late or never."""
 
+from time import monotonic
+from typing import Any
+
 from celery import shared_task
+from django.db import Error
 
 from sagas import conf
 from sagas.outbox import inbox, pruning, subscribers
 from sagas.outbox.relay import Parcel, relay, sparing
+
+MAX_REST = 60  # seconds
+_rest_until: dict[str, float] = {}
 
 
 @shared_task(name="sagas.relay", ignore_result=True)
@@ -28,7 +35,17 @@ def prune_events() -> None:
 
 
 def _send(database: str, key: str | None = None) -> None:
+    if (began := monotonic()) < _rest_until.get(database, 0):
+        return
     with sparing(f"The relay of database {database!r}"):
-        for parcel in relay(database, key):
+        try:
+            parcels = relay(database, key)
+        except Error:
+            # Beat comes each second, so a database that is slow to fail would fill every worker.
+            now = monotonic()
+            _rest_until[database] = now + min(10 * (now - began), MAX_REST)
+            raise
+        for parcel in parcels:
             subscriber = subscribers.declared.get(parcel.subscriber)
-            deliver.apply_async(parcel, queue=subscriber.queue if subscriber else None)
+            route: dict[str, Any] = {"queue": subscriber.queue if subscriber else None}
+            deliver.apply_async(parcel, **route)

@@ -5,7 +5,7 @@ from threading import Event as Flag
 
 import pytest
 from django.core.management import CommandError, call_command
-from django.db import IntegrityError, connections, transaction
+from django.db import IntegrityError, OperationalError, connections, transaction
 from django.db.models.functions import Now
 
 from coordinator_project.shop.models import Item
@@ -250,6 +250,23 @@ def test_a_database_that_is_down_does_not_stop_the_relay_of_the_others(warehouse
     assert [parcel.database for parcel in sent] == ["sms"]
 
 
+def test_a_database_that_is_slow_to_fail_is_left_alone_for_a_while(settings, monkeypatch):
+    clock, tries = [0], []
+
+    def time_out(database, key):
+        tries.append(clock[0])
+        clock[0] += 5
+        raise OperationalError("connection timeout expired")
+
+    settings.SAGAS = {"OUTBOXES": ["payment"]}
+    monkeypatch.setattr(tasks, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(tasks, "relay", time_out)
+    for clock[0] in range(0, 120, 5):
+        tasks.relay_all()
+
+    assert tries == [0, 55, 110]
+
+
 @pytest.fixture
 def stuck(warehouse, driver):
     warehouse.after_write = warehouse.break_down
@@ -290,7 +307,7 @@ def test_an_operator_drops_an_undeliverable_event_by_cancelling_its_run(stuck, d
     assert Alarm.objects.get().cleared_at
 
 
-def test_one_query_shows_an_orders_events_from_all_databases_in_order(capsys):
+def test_one_query_shows_an_orders_events_from_all_databases_in_order():
     emit("placed", using="sms")
     emit("paid", using="default")
     emit("paid", "order-2")
@@ -323,3 +340,11 @@ def test_pruning_takes_only_what_is_old_and_done_with(warehouse):
     assert left() == (["handled", "owed", "unrelayed"], 1)
     age(days=31)
     assert left() == (["owed", "unrelayed"], 0)
+
+
+def test_the_manuals_example_runs(pytestconfig):
+    manual = (pytestconfig.rootpath / "docs/how-to/choreography.md").read_text()
+
+    exec(manual.split("```python")[1].split("```")[0], {})
+
+    assert Receipt.objects.get().subscriber == "accounts.activate"

@@ -174,3 +174,10 @@ def test_a_bad_request_names_its_fault(declare, args, words):
 
     with pytest.raises(CommandError, match=words):
         plan(*args.split())
+
+
+def test_the_manual_shows_what_the_command_prints(pytestconfig):
+    manual = (pytestconfig.rootpath / "docs/how-to/check-a-plan.md").read_text()
+
+    assert f"```mermaid\n{plan('order')}\n```" in manual
+    assert f"--compare\n{plan('order_pay_first', '--compare')}\n```" in manual
