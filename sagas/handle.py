@@ -1,6 +1,5 @@
 """A caller's hold on one run. All of it needs only the database."""
 
-import json
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -30,7 +29,7 @@ class Handle:
         # A repeated start is not judged again: what was valid then may have expired since.
         if not (saga.validate and Run.objects.filter(**same_id).exists()):
             requests.validate(saga, value)
-            if pk := requests.create(saga, saga.plan, run_id, json.dumps(plain)):
+            if pk := requests.create(saga, saga.plan, run_id, plain):
                 return cls(pk, created=True)
         run = Run.objects.get(**same_id)
         if run.input_digest == digest(plain) or saga.codec.matches(run.input, value):

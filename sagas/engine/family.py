@@ -3,7 +3,6 @@
 Rows are always locked parent first.
 """
 
-import json
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -39,7 +38,7 @@ class Family:
             # No caller's id has a tilde, so none can take the child's.
             child_id = f"{lease.saga.name}~{lease.run_id}~{lease.step.name}"
             with lease.fenced() as run:
-                requests.create(saga, saga.plan, child_id, json.dumps(plain), **self._ties(run))
+                requests.create(saga, saga.plan, child_id, plain, **self._ties(run))
         with lease.fenced():
             [child] = self._members()
             if lease.cancelled and child.state not in FINAL:
@@ -53,11 +52,11 @@ class Family:
         lease = self.lease
         with lease.fenced() as run:
             if not self._members():
-                inherited = {"results": json.dumps(run.results), "memo": json.dumps(run.memo)}
+                inherited = {"results": run.results, "memo": run.memo}
                 for step in lease.step.branches:
                     plan, row = lease.saga.plans[step.name], inherited | self._ties(run)
                     requests.create(
-                        lease.saga, plan, run.run_id, lease.input, branch=step.name, **row
+                        lease.saga, plan, run.run_id, run.input, branch=step.name, **row
                     )
             branches = self._members()
         # Only a branch that was refused gives the reason; the others take it over.

@@ -23,13 +23,17 @@ def validate(saga: Saga[Any], value: Any) -> None:
         raise InvalidInput(f"Saga {saga.name!r} refuses its input: {error}") from error
 
 
-def create(saga: Saga[Any], plan: Plan, run_id: str, input: str, **more: Any) -> int | None:
-    """Insert a run and send its chain on commit. None if the id is taken."""
+def create(saga: Saga[Any], plan: Plan, run_id: str, input: Any, **ties: Any) -> int | None:
+    """Insert a run and send its chain on commit. None if the id is taken.
+
+    A child or a branch has `ties` to its parent, whose lock keeps its id free.
+    """
     first = plan.steps[0]
     queue = plan.queue_of(first)
     identity = {"saga": saga.name, "run_id": run_id, "version": saga.version, "shape": saga.shape}
     start = {"input": input, "step": first.name, "queue": queue, "label": first.label}
-    pk = store.insert(identity | start | more)
+    row = identity | start
+    pk = Run.objects.create(**row, **ties).pk if ties else store.insert(row)
     if pk is not None:
         dispatch.on_commit([(Ticket(pk, saga.name, saga.version, first.name, False), queue)])
     return pk

@@ -4,6 +4,7 @@ from django.db import DEFAULT_DB_ALIAS, models
 from django.db.models import Q
 from django.db.models.functions import Now
 
+from sagas.models import routines
 from sagas.status import FINAL, TIMED, State, Status
 
 _EMPTY = models.Value({}, models.JSONField())
@@ -91,6 +92,9 @@ class Run(models.Model):
                 | (~Q(state__in=_FINAL) & Q(finished_at=None)),
                 name="sagas_run_final_has_time",
             ),
+            routines.START,
+            routines.CLAIM,
+            routines.RECORD,
         ]
         # All partial, so that a step writes few of them and idle runs cost the sweeper nothing.
         indexes = [
