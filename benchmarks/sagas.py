@@ -33,6 +33,7 @@ RATIOS = {
     "chained_throughput_vs_dbos": ("chained_per_s", "dbos_per_s", ""),
     "throughput_vs_temporal": ("fused_per_s", "temporal_per_s", ""),
     "chained_vs_bare": ("chained_per_s", "bare_per_s", "at least 0.8"),
+    "committing_vs_bare": ("committing_per_s", "bare_per_s", "the most that the above could be"),
     "latency_vs_dbos": ("chained_ms", "dbos_ms", "at most 1.0"),
     "fused_latency_vs_dbos": ("fused_ms", "dbos_ms", ""),
     "two_workers_vs_one": ("two_workers_per_s", "one_worker_per_s", "at least 1.8"),
@@ -45,6 +46,7 @@ class Bench:
     def __init__(self, trace: Path, jobs: int) -> None:
         self.trace = trace
         self.jobs = jobs
+        self.singles = max(jobs // 25, 5)  # jobs for a latency
         self.samples: dict[str, list[float]] = defaultdict(list)
 
     def note(self, name: str, value: float) -> None:
@@ -53,7 +55,7 @@ class Bench:
 
     def race(self, name: str, contender: Contender, jobs: int | None = None) -> None:
         contender.throughput(WARM_UP)
-        self.note(f"{name}_ms", contender.latency(max(self.jobs // 25, 5)))
+        self.note(f"{name}_ms", contender.latency(self.singles))
         self.note(f"{name}_per_s", contender.throughput(jobs or self.jobs))
 
     def round(self, waiting: int) -> None:
@@ -61,11 +63,16 @@ class Bench:
             chained = on_celery.of_saga(on_celery.chained, self.trace)
             self.race("fused", on_celery.of_saga(on_celery.fused, self.trace))
             self.race("bare", on_celery.bare(self.trace))
+            self.race("committing", on_celery.bare(self.trace, on_celery.committing_step))
             self.race("chained", chained)
             with _runs_waiting(waiting):
                 self.note("with_waiting_per_s", chained.throughput(self.jobs))
-        with on_dbos.contender(self.trace) as dbos:
-            self.race("dbos", dbos)
+        with on_dbos.contender(self.trace, on_dbos.POLL_FOR_THROUGHPUT) as dbos:
+            dbos.throughput(WARM_UP)
+            self.note("dbos_per_s", dbos.throughput(self.jobs))
+        with on_dbos.contender(self.trace, on_dbos.POLL_FOR_LATENCY) as dbos:
+            dbos.throughput(WARM_UP)
+            self.note("dbos_ms", dbos.latency(self.singles))
 
     def temporal(self) -> None:
         if on_temporal.PROGRAM is None:
@@ -154,6 +161,7 @@ def main(argv: list[str]) -> int:
     with Stack(node=False), scratch_folder("bench") as folder:
         bench = Bench(folder / "trace", options.jobs)
         bench.trace.touch()
+        _sql("CREATE TABLE bench_commits (job text)")
         for _ in range(options.rounds):
             bench.round(waiting=100_000)
         bench.temporal()

@@ -18,6 +18,7 @@ class Kind(StrEnum):
     HELD = "held"
     COMPENSATION_FAILING = "compensation_failing"
     LATE_EFFECT = "late_effect"
+    OUTPUT_FAILED = "output_failed"
     STALLED = "stalled"
 
 

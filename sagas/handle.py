@@ -59,8 +59,8 @@ class Handle:
         status = self._until(lambda status: status.finished, timeout)
         if status.state is not State.COMPLETED:
             raise RunFailed(f"{status.saga} {status.id} was {status.state}: {status.reason}")
-        if status.pruned:
-            raise NotAllowed(f"{status.saga} {status.id} completed, but its result is pruned.")
+        if missing := "It is pruned." if status.pruned else status.detail:
+            raise NotAllowed(f"{status.saga} {status.id} completed, but has no result. {missing}")
         return status.result
 
     def signal(self, name: str, payload: Any = None, key: RunId | None = None) -> None:

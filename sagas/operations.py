@@ -20,12 +20,13 @@ def available(run: Run) -> set[str]:
     """The operations that the run's state allows."""
     held = run.state == State.HELD
     idle = run.state not in (State.RUNNING, *FINAL)
+    alone = idle and not run.children.filter(finished_at=None).exists()
     forward = not (run.state in FINAL or run.compensating or run.cancel_requested)
     allowed = {
         "retry": held or run.state in (State.RETRYING, State.WAITING),
         "resume": held,
-        "settle": held or (run.compensating and run.state == State.RETRYING),
-        "resolve": idle and not run.children.filter(finished_at=None).exists(),
+        "settle": alone and (held or (run.compensating and run.state == State.RETRYING)),
+        "resolve": alone,
         "cancel": forward and not cancel_obstacle(run),
     }
     return {operation for operation, possible in allowed.items() if possible}
@@ -49,11 +50,16 @@ def settle(run: Run, *, actor: object, happened: bool, result: Any = None, note:
     result = storable(result, "The result")
     finding = "It happened." if happened else "It did not happen."
     with _audited(run, "settle", actor, f"{finding} {note}") as run:
+        members = list(run.children.filter(parent_step=run.step))
         results = run.results
         if not run.compensating:
             results.pop(run.step, None)
+            for member in members:
+                if member.branch in member.results:
+                    results[member.branch] = member.results[member.branch]
             results |= {run.step: result} if happened else {}
-        requests.requeue(run, failures=0, verdict=happened, results=results)
+        doubt = run.doubt or bool(members)  # those that did finish are still to be undone
+        requests.requeue(run, failures=0, verdict=happened, results=results, doubt=doubt)
 
 
 def resolve(run: Run, *, actor: object, note: str) -> None:

@@ -28,12 +28,12 @@ class Retry:
         if not (
             self.attempts >= 1
             and 0 <= self.delay <= self.max_delay <= MAX_SECONDS
-            and self.factor >= 1
+            and 1 <= self.factor <= 100
             and 0 <= self.jitter <= 1
         ):
             raise InvalidPlan(
                 f"{self} cannot be used. It needs attempts >= 1, 0 <= delay <= max_delay, "
-                "factor >= 1 and a jitter from 0 to 1."
+                "a factor from 1 to 100 and a jitter from 0 to 1."
             )
 
     @classmethod

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from celery import Task, current_app, shared_task
+from celery import Task, shared_task
 from celery.signals import task_postrun
 from django.db import connections
 
-from sagas.engine import dispatch, pruning, runner, sweeper
+from sagas.engine import bundles, dispatch, pruning, runner, sweeper
 from sagas.engine.progress import Ticket
 from sagas.models import Run
 from sagas.outbox import tasks as outbox_tasks  # noqa: F401  (registers them)
@@ -36,6 +36,11 @@ def step(task: "Task[Any, Any]", *ids: Any) -> None:
         dispatch.send([due])
 
 
+@shared_task(name=dispatch.BUNDLE_TASK, ignore_result=True)
+def bundle(tickets: list[list[Any]], queue: str) -> None:
+    bundles.serve([Ticket(*ids) for ids in tickets], queue)
+
+
 @shared_task(name="sagas.wake", ignore_result=True)
 def wake(request: Any, error: BaseException, traceback: Any) -> None:
     """The chains' error callback. It fires on any exception, so the row decides what follows."""
@@ -55,8 +60,7 @@ def sweep() -> None:
 @shared_task(name="sagas.probe", ignore_result=True)
 def probe() -> None:
     for queue, sent_before in sweeper.overdue_queues().items():
-        route: dict[str, Any] = {"queue": queue} if queue else {"route_name": dispatch.STEP_TASK}
-        current_app.send_task(resend.name, (queue, sent_before), ignore_result=True, **route)
+        dispatch.send_along(queue, resend.name, (queue, sent_before))
     sweeper.alarm_stalled()
 
 

@@ -61,6 +61,16 @@ def bare_step(job: str, step: str) -> str:
     return work(job, step)
 
 
+@shared_task(name="bench.committing_step")
+def committing_step(job: str, step: str) -> str:
+    """The least that a claim and a record can cost: two commits of one small row each."""
+    with connection.cursor() as cursor:
+        cursor.execute("INSERT INTO bench_commits VALUES (%s)", [job])
+        work(job, step)
+        cursor.execute("INSERT INTO bench_commits VALUES (%s)", [job])
+    return step
+
+
 @shared_task(name="bench.undo")
 def bare_undo(job: str) -> None:
     work(job, "undo")
@@ -74,9 +84,9 @@ def of_saga(saga: Saga[Any], trace: Path) -> Contender:
     return Contender(trace, lambda job: saga.start(job, {"job": job}), all_recorded)
 
 
-def bare(trace: Path) -> Contender:
+def bare(trace: Path, task: Any = bare_step) -> Contender:
     def enqueue(job: str) -> None:
-        steps = chain(*(bare_step.si(job, step) for step in STEPS))
+        steps = chain(*(task.si(job, step) for step in STEPS))
         steps.apply_async(link_error=bare_undo.si(job))
 
     return Contender(trace, enqueue, lambda jobs: True)  # it keeps no record

@@ -14,9 +14,9 @@ from benchmarks.saga_contenders.work import STEPS, Contender, work
 from txcoord.testing.process import Process
 
 NAME = "bench"
-POLL_SECONDS = float(
-    os.environ.get("POLL", 0.01)
-)  # its default of 1 s would decide the latency by itself
+# Its queue polls each second by default. Each figure gets an interval that suits it.
+POLL_FOR_THROUGHPUT = 0.1
+POLL_FOR_LATENCY = 0.01
 
 
 @DBOS.step()
@@ -31,7 +31,7 @@ def order(job: str) -> None:
 
 
 @contextmanager
-def contender(trace: Path) -> Iterator[Contender]:
+def contender(trace: Path, poll: float) -> Iterator[Contender]:
     url = os.environ["DATABASE_URL"]
     with ExitStack() as stack:
         for number in range(2):
@@ -39,7 +39,7 @@ def contender(trace: Path) -> Iterator[Contender]:
             log.write_text("")
             stack.enter_context(
                 Process(
-                    [sys.executable, "-m", __name__, str(number)],
+                    [sys.executable, "-m", __name__, str(number), str(poll)],
                     log,
                     env={"BENCH_TRACE": str(trace)},
                     ready=lambda log=log: "executor is ready" in log.read_text(),
@@ -72,6 +72,6 @@ if __name__ == "__main__":
         }
     )
     DBOS.launch()
-    DBOS.register_queue(NAME, polling_interval_sec=POLL_SECONDS)
+    DBOS.register_queue(NAME, polling_interval_sec=float(sys.argv[2]))
     print("The executor is ready.", flush=True)
     threading.Event().wait()

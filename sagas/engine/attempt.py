@@ -4,7 +4,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import FrameType
+from types import CoroutineType, FrameType, GeneratorType
 from typing import Any
 
 from sagas import logs
@@ -78,7 +78,13 @@ def _call(lease: Lease) -> Outcome:
 
 def _effect(effect: Callable[[Context[Any]], Any], ctx: Context[Any]) -> Any:
     harness = hooks.harness.get()
-    return harness.call(effect, ctx) if harness else effect(ctx)
+    result = harness.call(effect, ctx) if harness else effect(ctx)
+    if isinstance(result, CoroutineType | GeneratorType):  # its body has not run
+        result.close()
+        raise TypeError(
+            f"It returned a {type(result).__name__}, which nothing runs. Run it inside."
+        )
+    return result
 
 
 def _done(lease: Lease, ending: Ending, result: Any, detail: str = "") -> Outcome:

@@ -57,9 +57,8 @@ def _advance(plan: Plan, now: Progress, outcome: Outcome, cancel: str | None) ->
     try:
         result = storable(plan.output(now.results), "The output") if plan.output else None
     except Exception as error:
-        detail = f"Every step is done, but the saga's output failed: {error!r}. Fix it and retry."
-        verdict = True if step.name in now.results else None
-        return now._replace(state=State.HELD, detail=clipped(detail), verdict=verdict)
+        detail = f"Every step happened, but the saga's output failed: {error!r}"
+        return _end(now, State.COMPLETED)._replace(detail=clipped(detail))
     return _end(now, State.COMPLETED)._replace(result=result)
 
 

@@ -46,6 +46,8 @@ class Family:
         if child.state == State.COMPENSATED:
             raise Refused(child.reason, code=child.code)
         _await([child])
+        if child.detail:
+            raise Hold(f"{child} completed. {child.detail}. Settle this step with its result.")
         return child.result
 
     def follow_branches(self) -> dict[str, Any]:
@@ -59,12 +61,12 @@ class Family:
                         lease.saga, plan, run.run_id, run.input, branch=step.name, **row
                     )
             branches = self._members()
-        # Only a branch that was refused gives the reason; the others take it over.
         if turned := [
             run for run in branches if run.compensating or run.state == State.COMPENSATED
         ]:
-            self.undo(turned[0].reason, turned[0].code)
-            raise Refused(turned[0].reason, code=turned[0].code)
+            cause = min(turned, key=lambda run: run.cancel_requested)  # not one that we cancelled
+            self.undo(cause.reason, cause.code)
+            raise Refused(cause.reason, code=cause.code)
         if lease.cancelled and not lease.step.ends_cancelling:
             self.undo(lease.claim.cancel or "", "cancelled")
             raise Refused(lease.claim.cancel or "", code="cancelled")

@@ -6,7 +6,7 @@ from django.db.models import F
 from django.db.models.functions import Now
 
 from sagas import alarms
-from sagas.engine import dispatch, store
+from sagas.engine import courier, dispatch, store
 from sagas.engine.progress import Ticket
 from sagas.errors import InvalidInput
 from sagas.models import Run
@@ -35,7 +35,7 @@ def create(saga: Saga[Any], plan: Plan, run_id: str, input: Any, **ties: Any) ->
     row = identity | start
     pk = Run.objects.create(**row, **ties).pk if ties else store.insert(row)
     if pk is not None:
-        dispatch.on_commit([(Ticket(pk, saga.name, saga.version, first.name, False), queue)])
+        courier.on_commit([(Ticket(pk, saga.name, saga.version, first.name, False), queue)])
     return pk
 
 
@@ -44,7 +44,7 @@ def locked(pk: int) -> Run:
 
 
 def poke(*pks: int) -> None:
-    dispatch.on_commit(store.poke(pks))
+    courier.on_commit(store.poke(pks))
 
 
 def requeue(run: Run, **changes: Any) -> None:
@@ -54,7 +54,7 @@ def requeue(run: Run, **changes: Any) -> None:
     if run.alarmed:
         alarms.clear(run.pk, (alarms.Kind.HELD,))
     run.refresh_from_db()
-    dispatch.on_commit([dispatch.ticket_of(run)])
+    courier.on_commit([dispatch.ticket_of(run)])
 
 
 def cancel(run: Run, reason: str) -> None:

@@ -137,6 +137,8 @@ def _write(
 def _alarms(lease: Lease, new: Progress) -> dict[str, str]:
     if new.state is State.HELD:
         return lease.alarms | {alarms.Kind.HELD: new.detail}
+    if new.state is State.COMPLETED and new.detail:
+        return lease.alarms | {alarms.Kind.OUTPUT_FAILED: new.detail}
     # A single failure after a long wait is not a long failure.
     failing = new.compensating and new.failures > 1
     if failing and lease.waited >= conf.get().compensation_alarm_after:

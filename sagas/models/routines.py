@@ -77,7 +77,8 @@ END $$""",
 RECORD = Routine(
     name="sagas_record",
     definition="""(p jsonb) RETURNS text LANGUAGE plpgsql SET enable_seqscan = off AS $$
-DECLARE run bigint := p->'pk'; entry jsonb := p->'entry'; moment timestamptz := statement_timestamp();
+DECLARE run bigint := p->'pk'; entry jsonb := p->'entry';
+    moment timestamptz := statement_timestamp();
 BEGIN
     UPDATE sagas_run SET state = p->>'state', step = p->>'step', queue = p->>'queue',
         compensating = (p->'compensating')::bool, label = p->>'label', reason = p->>'reason',

@@ -1,6 +1,7 @@
 """Sagas for real workers. Their outside world is a table, written apart from the engine's rows."""
 
-import threading
+import os
+import signal
 
 from celery import current_task
 from django.db import connection
@@ -20,10 +21,17 @@ def keyed(ctx):
     if ctx.input.get("refuse") == ctx.step:
         raise Refused("As ordered")
     sql("INSERT INTO effects VALUES (%s, true) ON CONFLICT DO NOTHING", ctx.key)
+    die_if_ordered(ctx)
 
 
 def unkeyed(ctx):
     sql("INSERT INTO effects VALUES (%s, NULL)", ctx.key)
+    die_if_ordered(ctx)
+
+
+def die_if_ordered(ctx):
+    if ctx.input.get("die") == ctx.step and ctx.attempt == 1:
+        os.kill(os.getpid(), signal.SIGKILL)
 
 
 def order(name, **options):
@@ -44,7 +52,7 @@ def carrier(ctx):
 
 def hang_at_first(ctx):
     if ctx.attempt == 1:
-        threading.Event().wait()
+        sql("SELECT pg_sleep(3)")
 
 
 chained = order("fleet_chained")
@@ -60,7 +68,14 @@ routed = Saga(
 hanging = Saga(
     "fleet_hanging",
     steps=[
-        Step("hang", hang_at_first, nothing_to_undo="No effect", timeout=0.5, retry=Retry(2, 0))
+        Step(
+            "hang",
+            hang_at_first,
+            nothing_to_undo="No effect",
+            timeout=0.5,
+            atomic=True,
+            retry=Retry(2, 0),
+        )
     ],
 )
 patient = Saga(

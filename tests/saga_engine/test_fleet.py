@@ -12,6 +12,7 @@ from tests.saga_engine.services import history, row
 from txcoord.testing import wait_until
 
 PATIENCE = 300
+DEATHS = {0: "charge", 1: "charge", 2: "reserve", 3: "book"}  # just after the effect
 
 
 @pytest.fixture
@@ -77,7 +78,7 @@ def test_a_thousand_sagas_end_right_through_kills_and_flushes(fleet, redis_serve
     expected = Counter()
     for number in range(1000):
         saga, refused = (declared.chained, declared.fused)[number % 2], number % 5 == 0
-        saga.start(number, {"refuse": "book"} if refused else {})
+        saga.start(number, {"refuse": refused and "book", "die": DEATHS.get(number)})
         steps = ["reserve", "charge", *(["charge.undo", "reserve.undo"] if refused else ["book"])]
         expected.update(f"{saga.name}-{number}-{step}" for step in steps)
 
@@ -96,4 +97,5 @@ def test_a_thousand_sagas_end_right_through_kills_and_flushes(fleet, redis_serve
         State.COMPENSATED: 200,
     }
     assert Attempt.objects.filter(outcome="done", compensating=False).count() == 2800
+    assert Attempt.objects.filter(detail__contains="worker died").count() >= 5
     assert not Alarm.objects.exclude(kind="late_effect").exists()

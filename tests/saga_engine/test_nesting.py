@@ -79,7 +79,7 @@ def test_branches_share_the_runs_input_results_signals_and_keys(declare, driver,
 def test_a_refused_branch_undoes_whichever_finished_once_all_are_settled(declare, driver, services):
     services.after["slow"] = [TimeoutError()]
     services.before["bad"] = [Refused("No", code="no")]
-    group = Parallel("group", *map(services.step, ["good", "slow", "bad"]), WaitForSignal("never"))
+    group = Parallel("group", WaitForSignal("never"), *map(services.step, ["good", "slow", "bad"]))
     status = driver.finish(declare(services.step("a"), group).start(1))
     assert (status.state, status.reason, status.code) == (State.COMPENSATED, "No", "no")
     assert (services.standing, services.calls[-1]) == (set(), "undo a")
@@ -99,3 +99,16 @@ def test_branches_after_a_pivot_recover_forward(declare, driver, services):
     saga = declare(services.step("a", pivot=True), Parallel("group", *map(services.step, "bc")))
     assert driver.finish(saga.start(1)).state is State.COMPLETED
     assert len(services.standing) == 3
+
+
+@pytest.mark.parametrize(("happened", "standing"), [(True, {"job-1-b"}), (False, set())])
+def test_a_group_with_a_resolved_branch_is_settled_whole(
+    declare, driver, services, happened, standing
+):
+    services.before["c"] = [Hold("Look")]
+    run = declare(Parallel("group", *map(services.step, "bc"))).start(1)
+    driver.drain()
+    operations.resolve(Run.objects.get(branch="c"), actor="ada", note="Done by hand")
+    driver.drain()
+    operations.settle(row(run), actor="ada", happened=happened)
+    assert (driver.finish(run).results["b"], services.standing) == ("b result", standing)

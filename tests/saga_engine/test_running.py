@@ -7,7 +7,7 @@ from django.test.utils import CaptureQueriesContext
 
 from sagas import Abandon, Finish, Refused, Retry, State, Step, operations
 from sagas.engine import dispatch, runner
-from sagas.errors import RunFailed
+from sagas.errors import NotAllowed, RunFailed
 from sagas.testing.driver import Crash
 from tests.saga_engine.services import history, open_alarms, row
 
@@ -248,12 +248,21 @@ def test_a_step_with_an_unstorable_result_still_happened(declare, driver, servic
     assert services.calls == ["a", "undo a"]
 
 
-def test_a_broken_output_holds_and_repeats_no_step(declare, driver, services):
-    outputs = ["fixed", {1, 2}]
-    run = declare(services.step("a"), output=lambda results: outputs.pop()).start(1)
-    assert "output failed" in driver.finish(run).detail
-    operations.retry(row(run), actor="ada")
-    assert (driver.finish(run).result, services.calls) == ("fixed", ["a"])
+def test_a_broken_output_leaves_the_run_completed_and_calls_a_person(declare, driver, services):
+    run = declare(services.step("a"), output=lambda results: {1, 2}).start(1)
+    assert (driver.finish(run).state, open_alarms()) == (State.COMPLETED, ["output_failed"])
+    with pytest.raises(NotAllowed, match=r"completed, but has no result.*type set"):
+        run.result()
+
+
+def test_a_compensation_that_was_never_awaited_is_not_taken_for_done(declare, driver, services):
+    async def undo(ctx):
+        pass
+
+    services.before["b"] = [Refused()]
+    run = declare(Step("a", services.do, compensate=undo), services.step("b")).start(1)
+    driver.drain()
+    assert (run.status().state, "coroutine" in run.status().detail) == (State.RETRYING, True)
 
 
 def test_an_error_with_a_nul_in_its_text_is_recorded(declare, driver, services):

@@ -5,7 +5,7 @@ import pytest
 import redis
 
 from sagas import tasks
-from sagas.engine import dispatch, sweeper
+from sagas.engine import bundles, dispatch, sweeper
 from sagas.testing import Driver
 from tests.saga_engine.services import row
 from txcoord.testing import wait_until
@@ -49,3 +49,24 @@ def test_the_caller_does_not_wait_for_the_broker(declare, transactional_db, serv
     declare(services.step("a")).start(1)
     returned.set()
     assert all(wait_until(lambda: sent))
+
+
+def test_only_runs_of_a_fused_saga_share_a_message(declare, driver, services, messages):
+    for saga in (
+        declare(services.step("a"), fused=True),
+        declare(services.step("a"), name="plain"),
+    ):
+        dispatch.send([dispatch.ticket_of(row(saga.start(number))) for number in range(17)])
+    assert [message["task"] for message in messages()] == ["sagas.bundle", *["sagas.step"] * 18]
+
+
+@pytest.mark.parametrize(("quick", "served", "handed_back"), [(60, 4, 2), (0, 2, 4)])
+def test_a_bundle_is_served_in_one_task_only_once_its_step_has_proved_quick(
+    declare, driver, services, messages, monkeypatch, quick, served, handed_back
+):
+    monkeypatch.setattr(bundles, "QUICK", quick)
+    saga = declare(services.step("a"), fused=True, name=f"quick_{quick}")
+    tickets = [dispatch.ticket_of(row(saga.start(number)))[0] for number in range(6)]
+    tasks.bundle(tickets[:3], "")
+    tasks.bundle(tickets[3:], "")
+    assert (len(services.calls), len(messages())) == (served, handed_back)
