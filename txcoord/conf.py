@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from hashlib import sha256
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
@@ -106,6 +107,11 @@ class Settings(BaseModel):
     poll_seconds: float = Field(default=1, ge=0.05, le=60)
     lease_seconds: int = Field(default=30, ge=1, le=600)
     monitoring_token: SecretStr | None = Field(default=None, min_length=16)
+
+    @property
+    def digest(self) -> str:
+        """Changes with any setting but a secret."""
+        return sha256(self.model_dump_json().encode()).hexdigest()[:16]
 
     @model_validator(mode="after")
     def _agree(self) -> Self:

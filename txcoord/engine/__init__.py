@@ -1,0 +1,1 @@
+"""The pass (`cycle`), and what the public class does between passes."""

@@ -22,7 +22,7 @@ class Spend(models.Model):
     """A mined spend of an output that we follow. Every verdict derives from these rows."""
 
     outpoint = models.CharField(max_length=75, primary_key=True, db_collation="C")
-    txid = models.CharField(max_length=64, db_collation="C")
+    txid = models.CharField(max_length=64, db_collation="C", db_index=True)
     height = models.PositiveIntegerField(db_index=True)
     block_hash = models.CharField(max_length=64)
 
@@ -47,10 +47,13 @@ class ChainState(models.Model):
     level = models.BooleanField(default=False, help_text="The view had reached the node's tip.")
     market_rate = models.PositiveBigIntegerField(null=True, help_text="sat/kvB")
     floor_rate = models.PositiveBigIntegerField(null=True, help_text="sat/kvB")
+    # Asking what the next block takes is dear on mainnet, so the answer is kept for a while.
+    mempool_rate = models.PositiveBigIntegerField(null=True, help_text="sat/kvB")
+    mempool_rate_key = models.TextField(default="")
     last_pass_at = models.DateTimeField(null=True)
     # What the node looked like at the last whole pass. The same again means nothing to do.
     fingerprint = models.TextField(default="")
-    reviewed_at = models.DateTimeField(null=True)
+    tidied_hash = models.CharField(max_length=64, default="")
 
     class Meta:
         verbose_name_plural = "chain state"

@@ -40,6 +40,7 @@ class Withdrawal(models.Model):
     address = models.CharField(max_length=100)
     amount = models.PositiveBigIntegerField(null=True, help_text="Empty: everything.")
     cancelled = models.BooleanField(default=False)
+    probed = models.BooleanField(default=False)
     txid = models.CharField(max_length=64, default="", help_text="Set once it is final.")
     created_at = models.DateTimeField(default=timezone.now)
 

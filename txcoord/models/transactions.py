@@ -5,7 +5,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from txcoord.models.fields import choices, one_of
-from txcoord.policy.vocabulary import OPEN, SETTLED, Failure, Obstacle, State, Wait
+from txcoord.policy.vocabulary import SETTLED, UNCONFIRMED, Failure, Obstacle, State, Wait
 
 
 class Transaction(models.Model):
@@ -13,11 +13,13 @@ class Transaction(models.Model):
     # Hex of each witness, the one to try first in front. Encrypted while `sealed`.
     versions = models.JSONField()
     sealed = models.BooleanField(default=False)
+    spends = models.JSONField(help_text="The outpoints of its inputs.")
     vsize = models.PositiveIntegerField()
     version = models.BigIntegerField()
     created_at = models.DateTimeField(default=timezone.now)
 
-    # What the caller asked for. `registered` keeps the first request, so that a retry matches.
+    # What the caller asked for. `registered` has the options as first given and as last amended,
+    # so that a retry of either matches.
     registered = models.JSONField()
     context = models.JSONField(null=True)
     anchor = models.PositiveIntegerField(null=True)
@@ -98,7 +100,13 @@ class Transaction(models.Model):
             models.Index(
                 name="txcoord_tx_deadline",
                 fields=["deadline"],
-                condition=one_of("state", *OPEN) & Q(deadline__isnull=False),
+                condition=one_of("state", *UNCONFIRMED) & Q(deadline__isnull=False),
+            ),
+            models.Index(
+                name="txcoord_tx_anchor_left",
+                fields=["id"],
+                condition=one_of("state", State.FINALIZED)
+                & Q(anchor__isnull=False, anchor_collected=False),
             ),
             models.Index(
                 name="txcoord_tx_settled",
@@ -109,6 +117,16 @@ class Transaction(models.Model):
 
     def __str__(self) -> str:
         return self.txid
+
+    def is_too_late(self, tip: int) -> bool:
+        """A send that got no answer may never have happened, so only `seen` lifts `not_after`."""
+        return self.not_after is not None and tip > self.not_after and not self.seen
+
+    @property
+    def reason(self) -> str | None:
+        """Why it failed: "cancelled", "expired", or the txid that it lost to."""
+        lost = self.failure in (Failure.CONFLICT, Failure.PARENT_CONFLICT)
+        return (self.conflict_txid if lost else self.failure) or None
 
     @property
     def anchor_outpoint(self) -> str | None:

@@ -1,0 +1,239 @@
+"""The public class. Admin, HTTP, commands and tasks are all doors onto it."""
+
+import time
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Any, Self, TextIO
+
+from django.utils import timezone
+
+from txcoord.conf import Settings, load_settings
+from txcoord.engine import cycle, notifications, reports, sealing, wakeup
+from txcoord.engine.requests import changes, dry_run, registration, treasury, watching
+from txcoord.engine.services import Services
+from txcoord.errors import NodeError
+from txcoord.models import ChainState, Consumer, Notification
+from txcoord.node import BitcoinCore
+from txcoord.rawtx import address_of
+from txcoord.signing import Signer
+
+SETTLE_PASSES = 200
+SETTLE_SECONDS = 60
+STALE_AFTER_SECONDS = 120
+
+
+class Coordinator:
+    """Only `add_funding`, `dry_run`, `is_ready` and the passes ask the node.
+
+    Everything else needs just the database, and joins the caller's database transaction.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._services = Services.build(settings)
+
+    @classmethod
+    def from_settings(cls, **overrides: Any) -> Self:
+        return cls(load_settings(overrides))
+
+    @property
+    def node(self) -> BitcoinCore:
+        return self._services.node
+
+    @property
+    def signer(self) -> Signer | None:
+        return self._services.signer
+
+    # Transactions
+
+    def dispatch(
+        self,
+        raw_tx: str | bytes,
+        *,
+        anchor: int | None = None,
+        deadline: int | None = None,
+        budget: int | None = None,
+        not_before: int | None = None,
+        not_after: int | None = None,
+        since: int | None = None,
+        confirmations: int | None = None,
+        context: Any = None,
+        **more: Any,
+    ) -> str:
+        """Take over a signed transaction, given as hex, bytes or a finalized PSBT.
+
+        `more` may have `anchor_fields`, `give_up_anchor`, `after` and `after_spent`.
+        The same call again is harmless. Returns the txid.
+        """
+        options = {
+            "anchor": anchor,
+            "deadline": deadline,
+            "budget": budget,
+            "not_before": not_before,
+            "not_after": not_after,
+            "since": since,
+            "confirmations": confirmations,
+            "context": context,
+        }
+        txid = registration.dispatch(self._services, raw_tx, options | more)
+        wakeup.after_commit()
+        return txid
+
+    def dispatch_graph(self, transactions: Sequence[Mapping[str, Any]]) -> list[str]:
+        """Register all or none. Each is a dict of `dispatch`'s arguments, in any order."""
+        txids = registration.dispatch_graph(self._services, transactions)
+        wakeup.after_commit()
+        return txids
+
+    def dry_run(self, raw_tx: str | bytes, **options: Any) -> dry_run.DryRun:
+        """The node's verdict and the expected cost. Nothing is stored or relayed."""
+        return dry_run.dry_run(self._services, raw_tx, options)
+
+    def status(self, txid: str) -> reports.Status:
+        return reports.status(self._services, txid)
+
+    def raw(self, txid: str) -> bytes | None:
+        """Its bytes, once the mempool or a block has had them."""
+        row = reports.find_transaction(txid)
+        return next(iter(sealing.open_raws(row)), None) if row.seen else None
+
+    def cancel(self, txid: str) -> bool:
+        """False, with a `cancel_refused` notification, once its bytes may have left."""
+        return changes.cancel(txid)
+
+    def amend(self, txid: str, **options: Any) -> None:
+        """Change `deadline`, `budget`, `not_after`, `since` or the anchor. None clears one."""
+        changes.amend(self._services, txid, options)
+        wakeup.after_commit()
+
+    def abandon(self, txid: str) -> None:
+        """Stop sending it and spending on it, and go on watching."""
+        changes.abandon(txid)
+
+    def bump(self, txid: str) -> None:
+        """Offer what the next block takes, within its budget and the limits."""
+        changes.bump(txid)
+        wakeup.after_commit()
+
+    # Passes
+
+    def tick(self) -> bool:
+        """One pass, unless another worker is in one. True if the next has work at once."""
+        return cycle.run_pass(self._services)
+
+    def settle(self) -> bool:
+        """Passes until nothing more can be done now. True if it stopped short of that."""
+        stop_at = time.monotonic() + SETTLE_SECONDS
+        for _ in range(SETTLE_PASSES):
+            if not self.tick():
+                return False
+            if time.monotonic() > stop_at:
+                break
+        return True
+
+    def is_due(self) -> bool:
+        """Whether a block, a caller or the time calls for a pass."""
+        return cycle.is_due(self._services)
+
+    def is_ready(self) -> bool:
+        """Whether a recent pass has decided against the block that is the node's tip now."""
+        state = ChainState.current()
+        limit = max(STALE_AFTER_SECONDS, 2 * cycle.POLLS_PER_PASS * self.settings.poll_seconds)
+        recently = timezone.now() - timedelta(seconds=limit)
+        if not (state.level and state.last_pass_at and state.last_pass_at > recently):
+            return False
+        try:
+            return self.node.best_hash() == state.block_hash
+        except NodeError:
+            return False
+
+    def height(self) -> int | None:
+        """The tip of the chain view; None before the first pass."""
+        return ChainState.current().height
+
+    # Notifications
+
+    def pending(
+        self, consumer: str = "default", *, limit: int = 1000, after: int = 0
+    ) -> list[Notification]:
+        """The oldest that this consumer has not acknowledged. The first call registers it."""
+        return notifications.pending(consumer, limit, after)
+
+    def ack(self, id: int, consumer: str = "default") -> None:
+        notifications.acknowledge(id, consumer)
+
+    def redeliver(self, id: int, consumer: str = "default") -> None:
+        notifications.redeliver(id, consumer)
+
+    def backlog(self, consumer: str = "default") -> int:
+        name = notifications.consumer_name(consumer)
+        known = Consumer.objects.filter(name=name).first()
+        return (notifications.unacknowledged(known) if known else Notification.objects).count()
+
+    def remove_consumer(self, consumer: str) -> None:
+        """Retention no longer waits for it."""
+        Consumer.objects.filter(name=notifications.consumer_name(consumer)).delete()
+
+    # Watches
+
+    def watch(
+        self,
+        *,
+        txid: str | None = None,
+        outpoint: str | None = None,
+        address: str | None = None,
+        script: str | bytes | None = None,
+        **options: Any,
+    ) -> str:
+        """Follow something through the blocks. Takes `since`, `confirmations`, `context`, `key`."""
+        subjects = {"txid": txid, "outpoint": outpoint, "address": address, "script": script}
+        key = watching.watch(self._services, subjects, options)
+        wakeup.after_commit()
+        return key
+
+    def watched(self, key: str) -> reports.Watched:
+        return reports.watched(key)
+
+    def unwatch(self, key: str) -> None:
+        watching.unwatch(key)
+
+    # Funding
+
+    def funding_address(self) -> str:
+        return address_of(self._services.scripts.funding, self.settings.network)
+
+    def anchor_address(self) -> str:
+        return address_of(self._services.scripts.anchor, self.settings.network)
+
+    def add_funding(self, outpoint: str) -> None:
+        """Register "<txid>:<vout>" at the funding address. It is used once it is confirmed."""
+        treasury.add_funding(self._services, outpoint)
+        wakeup.after_commit()
+
+    def funding(self) -> reports.Funding:
+        return reports.funding_report(self._services)
+
+    def withdraw(self, address: str, amount: int | None, key: str | None = None) -> str:
+        """Pay out `amount` satoshis, or with None everything. The same `key` pays once."""
+        key = treasury.withdraw(self._services, address, amount, key)
+        wakeup.after_commit()
+        return key
+
+    def withdrawal(self, key: str) -> reports.Withdrawn:
+        return reports.withdrawn(key)
+
+    def cancel_withdrawal(self, key: str) -> None:
+        treasury.cancel_withdrawal(key)
+
+    def pause(self, reason: str = "") -> None:
+        """Stop all spending. Transactions are still sent and tracked."""
+        treasury.pause(reason)
+
+    def resume(self) -> None:
+        """Spend again, and clear the alarms that wait for an operator's word."""
+        treasury.resume()
+        wakeup.after_commit()
+
+    def export_ledger(self, file: TextIO) -> None:
+        """Write the books as CSV."""
+        reports.export_ledger(file)

@@ -1,0 +1,15 @@
+"""Conditions that need an operator. Each is told once when it begins."""
+
+from txcoord.engine.notifications import Notes
+from txcoord.models import Alarm
+from txcoord.policy.vocabulary import AlarmCode, Kind
+
+
+def raise_alarm(notes: Notes, code: AlarmCode, message: str) -> None:
+    _, is_new = Alarm.objects.update_or_create(code=code, defaults={"message": message})
+    if is_new:
+        notes.add(Kind.ALARM, code=code, message=message)
+
+
+def clear_alarms(*codes: AlarmCode) -> None:
+    Alarm.objects.filter(code__in=codes).delete()

@@ -1,0 +1,120 @@
+"""Funding coins and the ledger. They change together, so the ledger always adds up to the coins."""
+
+from collections.abc import Mapping, Sequence
+
+from django.db.models import Max
+
+from txcoord.engine import bulk
+from txcoord.engine.alarms import raise_alarm
+from txcoord.engine.context import Pass
+from txcoord.engine.notifications import Notes
+from txcoord.engine.scanned import Found, Scanned
+from txcoord.models import Coin, LedgerEntry, Speedup
+from txcoord.policy.vocabulary import AlarmCode, Booking, Kind
+from txcoord.rawtx import Outpoint
+
+
+def end_of_queue() -> int:
+    return int(Coin.objects.aggregate(last=Max("position"))["last"] or 0) + 1
+
+
+def record_receipts(run: Pass, notes: Notes, blocks: Sequence[Scanned]) -> None:
+    """Book deposits, and our own transactions with their change."""
+    scripts = run.services.optional_scripts
+    funding_script = scripts.funding if scripts else None
+    own = bulk.among(Speedup, "txid", (tx.txid for _, txs in blocks for tx in txs))
+    speedups = Speedup.objects.defer("raw").prefetch_related("shares").in_bulk(own, field_name="txid")
+    for header, transactions in blocks:
+        for tx in transactions:
+            if tx.txid in speedups:
+                _book_speedup(speedups[tx.txid], Found(header, tx))
+                continue
+            for vout, output in enumerate(tx.outputs):
+                if output.script == funding_script and output.amount >= run.settings.min_funding:
+                    coin, _ = Coin.objects.get_or_create(
+                        outpoint=f"{tx.txid}:{vout}",
+                        defaults={
+                            "amount": output.amount,
+                            "script": output.script.hex(),
+                            "position": end_of_queue,
+                        },
+                    )
+                    book_deposit(notes, coin, header.height, coinbase=not tx.spends)
+
+
+def book_deposit(notes: Notes, coin: Coin, height: int, *, coinbase: bool) -> None:
+    Coin.objects.filter(id=coin.id).update(height=height, coinbase=coinbase, probed=True)
+    LedgerEntry.objects.create(
+        kind=Booking.DEPOSIT, amount=coin.amount, reference=coin.outpoint, height=height
+    )
+    txid = Outpoint.parse(coin.outpoint).txid
+    notes.add(Kind.FUNDING_RECEIVED, txid, outpoint=coin.outpoint, amount=coin.amount)
+
+
+def _book_speedup(speedup: Speedup, found: Found) -> None:
+    height = found.header.height
+    positions = dict(
+        Coin.objects.filter(outpoint__in=speedup.spends).values_list("outpoint", "position")
+    )
+    Coin.objects.filter(outpoint__in=positions).update(spent_height=height)
+    for outpoint, amount in speedup.change:
+        Coin.objects.update_or_create(
+            outpoint=outpoint,
+            defaults={"height": height, "probed": True},
+            create_defaults={
+                "height": height,
+                "amount": amount,
+                "script": found.tx.outputs[Outpoint.parse(outpoint).vout].script.hex(),
+                # Change takes the place in the queue of what it was made from.
+                "position": positions.get(speedup.funding[0][0]) or end_of_queue(),
+            },
+        )
+
+    shares = {share.txid: share.amount for share in speedup.shares.all()} or {"": speedup.fee}
+    taken = sum(amount for _, amount in (*speedup.funding, *speedup.anchors))
+    paid_out = taken - speedup.fee - sum(amount for _, amount in speedup.change)
+    entries = [
+        # An anchor that is among the coins has been booked already.
+        *(
+            (Booking.ANCHOR, amount, outpoint, Outpoint.parse(outpoint).txid)
+            for outpoint, amount in speedup.anchors
+            if outpoint not in positions
+        ),
+        *((Booking.FEE, -amount, speedup.txid, txid) for txid, amount in shares.items()),
+        (Booking.WITHDRAWAL, -paid_out, speedup.txid, ""),
+    ]
+    LedgerEntry.objects.bulk_create(
+        LedgerEntry(kind=kind, amount=amount, reference=reference, txid=txid, height=height)
+        for kind, amount, reference, txid in entries
+        if amount
+    )
+
+
+def record_spending(notes: Notes, spenders: Mapping[str, Found]) -> None:
+    """Book the coins that were spent by anything but a speedup that this database knows."""
+    for coin in Coin.objects.held().filter(outpoint__in=bulk.among(Coin, "outpoint", spenders)):
+        found = spenders[coin.outpoint]
+        book_outside_spend(notes, coin, found.header.height, found.tx.txid)
+
+
+def book_outside_spend(notes: Notes, coin: Coin, height: int, spender: str) -> None:
+    Coin.objects.filter(id=coin.id).update(spent_height=height, probed=True)
+    LedgerEntry.objects.create(
+        kind=Booking.OUTSIDE_SPEND, amount=-coin.amount, reference=coin.outpoint, height=height
+    )
+    raise_alarm(
+        notes,
+        AlarmCode.FUNDING_MOVED,
+        f"The funding coin {coin.outpoint} was spent by {spender}, which this database did not "
+        "build. After a restore from a backup that is expected: resume to clear this alarm. "
+        "Otherwise someone else has the key: withdraw what is left and replace the key.",
+    )
+
+
+def rewind(fork: int) -> None:
+    undone = LedgerEntry.objects.filter(height__gt=fork)
+    collected = undone.filter(kind=Booking.ANCHOR).values("reference")
+    Coin.objects.filter(outpoint__in=collected).delete()
+    undone.delete()
+    Coin.objects.filter(height__gt=fork).update(height=None)
+    Coin.objects.filter(spent_height__gt=fork).update(spent_height=None)

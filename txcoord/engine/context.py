@@ -1,0 +1,89 @@
+"""What the steps of one pass share: one view of the chain, and the right to write."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+
+from txcoord.engine.alarms import clear_alarms, raise_alarm
+from txcoord.engine.lease import Lease
+from txcoord.engine.notifications import Notes
+from txcoord.engine.services import Services
+from txcoord.models import Alarm, ChainState
+from txcoord.node import NodeStatus, Utxo
+from txcoord.policy.vocabulary import STOPS_SPENDING, AlarmCode
+
+log = logging.getLogger(__name__)
+
+
+class Snapshot:
+    """The node as of one tip. Each answer is fetched once, and none comes from another tip."""
+
+    def __init__(self, services: Services, status: NodeStatus) -> None:
+        self.services, self.settings, self.node = services, services.settings, services.node
+        self.status = status
+        self.height, self.tip = status.height, status.tip
+        self.final_height = self.height - self.settings.finality_depth + 1
+        self._utxos: dict[str, Utxo | None] = {}
+
+    @cached_property
+    def mempool(self) -> set[str]:
+        """Kept up to date with what this pass sends."""
+        return self.node.mempool(self.tip)
+
+    def utxos(self, outpoints: Iterable[str]) -> dict[str, Utxo]:
+        """Those that are confirmed, and not spent in a block."""
+        wanted = set(outpoints)
+        unknown = wanted - self._utxos.keys()
+        self._utxos |= dict.fromkeys(unknown) | self.node.utxos(unknown, self.tip)
+        return {outpoint: utxo for outpoint in wanted if (utxo := self._utxos[outpoint])}
+
+    def height_of(self, utxo: Utxo) -> int:
+        return self.height - utxo.confirmations + 1
+
+
+class Pass(Snapshot):
+    def __init__(
+        self, services: Services, status: NodeStatus, lease: Lease, state: ChainState
+    ) -> None:
+        super().__init__(services, status)
+        self.lease, self.state = lease, state
+        self.more = False
+        """Whether it leaves work that the next pass can do at once."""
+        self.retry_soon = False
+        """Whether it leaves work that the next poll should try again."""
+        self.alarms = set(Alarm.objects.values_list("code", flat=True))
+        self._broadcasters = list(services.broadcasters)
+
+    @contextmanager
+    def write(self) -> Iterator[Notes]:
+        notes = Notes(self.height, self.tip)
+        with self.lease.write():
+            yield notes
+            notes.store()
+
+    @property
+    def may_spend(self) -> bool:
+        return self.alarms.isdisjoint(STOPS_SPENDING)
+
+    def set_alarm(self, code: AlarmCode, message: str | None) -> None:
+        """Raise it or, with no message, clear it."""
+        if message:
+            with self.write() as notes:
+                raise_alarm(notes, code, message)
+            self.alarms.add(code)
+        elif code in self.alarms:
+            with self.write():
+                clear_alarms(code)
+            self.alarms.remove(code)
+
+    def broadcast_further(self, txid: str, raws: Sequence[bytes], *, relayable: bool) -> None:
+        for broadcaster in self._broadcasters.copy():
+            self.lease.keep()
+            try:
+                broadcaster.send(raws, relayable=relayable)
+            except Exception as error:
+                # Its text may hold a token. One that is down is asked only once in a pass.
+                name, failure = type(broadcaster).__name__, type(error).__name__
+                log.warning("%s raised %s", name, failure, extra={"txid": txid})
+                self._broadcasters.remove(broadcaster)

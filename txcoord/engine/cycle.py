@@ -1,0 +1,138 @@
+"""One pass."""
+
+import logging
+import time
+from datetime import timedelta
+
+from django.db.models import Q
+from django.db.models.functions import Now
+from django.utils import timezone
+
+from txcoord.engine import deadlines, housekeeping, lookback, sync, watches
+from txcoord.engine.alarms import raise_alarm
+from txcoord.engine.context import Pass
+from txcoord.engine.lease import Lease, LeaseLost
+from txcoord.engine.notifications import Notes
+from txcoord.engine.services import Services
+from txcoord.engine.speedups.build import build_speedups
+from txcoord.engine.speedups.review import review_speedups
+from txcoord.engine.speedups.send import broadcast_speedups
+from txcoord.engine.transactions.broadcast import broadcast_transactions
+from txcoord.engine.transactions.review import review_transactions
+from txcoord.errors import NodeError, WrongNetwork
+from txcoord.models import ChainState, Coin, Transaction, Watch, Withdrawal
+from txcoord.node import ChainMoved
+from txcoord.policy.vocabulary import AlarmCode
+
+log = logging.getLogger(__name__)
+
+REVIEW_SECONDS = 60
+"""Limits and settings change with time alone, so a whole pass runs at least this often."""
+POLLS_PER_PASS = 10
+
+
+def run_steps(run: Pass) -> None:
+    """Reviews never send, sends never judge, and what is built goes out in the next pass."""
+    if not synchronize(run):
+        return
+    review_transactions(run)
+    review_speedups(run)
+    broadcast_transactions(run)
+    broadcast_speedups(run)
+    build_speedups(run)
+    report(run)
+
+
+def synchronize(run: Pass) -> bool:
+    """Advance the view. True if it is level with the node and there is something to decide."""
+    lookback.index_new(run)
+    if not sync.advance(run):
+        return False
+    if _fingerprint(run) == run.state.fingerprint and not has_work():
+        return False
+    run.state.fingerprint = ""
+    lookback.look_back(run)
+    return True
+
+
+def report(run: Pass) -> None:
+    deadlines.warn(run)
+    watches.report_depths(run)
+    housekeeping.tidy(run)
+    if not (run.more or run.retry_soon):
+        run.state.fingerprint = _fingerprint(run)
+
+
+def _fingerprint(run: Pass) -> str:
+    status = run.status
+    mempool = (status.mempool_size, status.mempool_vsize, status.mempool_fee, status.relay.floor)
+    period = int(time.time()) // REVIEW_SECONDS
+    return f"{status.tip} {mempool} {run.may_spend} {period} {run.settings.digest}"
+
+
+def has_work() -> bool:
+    """Whether a caller has changed something, or a retry has come due."""
+    due = Q(probed=False) | Q(review_height=0) | Q(retry_height=0) | Q(retry_at__lte=Now())
+    return (
+        Transaction.objects.filter(due)
+        .values("id")
+        .union(
+            Coin.objects.filter(probed=False).values("id"),
+            Watch.objects.filter(probed=False).values("id"),
+            Withdrawal.objects.filter(probed=False).values("id"),
+            all=True,
+        )
+        .exists()
+    )
+
+
+def is_due(services: Services) -> bool:
+    """The cheap poll: whether a pass is worth its lease."""
+    state = ChainState.current()
+    pause = timedelta(seconds=POLLS_PER_PASS * services.settings.poll_seconds)
+    if not state.fingerprint or not state.last_pass_at or state.last_pass_at < timezone.now() - pause:
+        return True
+    try:
+        return services.node.best_hash() != state.block_hash or has_work()
+    except NodeError:
+        return True
+
+
+def run_pass(services: Services) -> bool:
+    """True if the next pass has work at once. False also while another worker is in a pass."""
+    lease = Lease.acquire(services.settings.lease_seconds)
+    if lease is None:
+        return False
+    state = ChainState.current()
+    findings: dict[str, object] = {"fingerprint": ""}
+    try:
+        run = Pass(services, services.node.status(), lease, state)
+        run.set_alarm(AlarmCode.NODE_UNREACHABLE, None)
+        run_steps(run)
+        findings = {name: getattr(state, name) for name in sync.FINDINGS}
+        findings["last_pass_at"] = Now()
+    except ChainMoved:
+        return True
+    except LeaseLost:
+        log.warning("The pass was overtaken by another worker's")
+        return False
+    except WrongNetwork as error:
+        _stop(lease, state, AlarmCode.WRONG_CHAIN, str(error))
+        raise
+    except NodeError as error:
+        _stop(lease, state, AlarmCode.NODE_UNREACHABLE, f"{error} Work resumes when it answers.")
+        return False
+    finally:
+        lease.release(**findings)
+    return run.more or (state.level and has_work())
+
+
+def _stop(lease: Lease, state: ChainState, code: AlarmCode, message: str) -> None:
+    notes = Notes(state.height, state.block_hash)
+    try:
+        with lease.write():
+            ChainState.objects.update(level=False)
+            raise_alarm(notes, code, message)
+            notes.store()
+    except LeaseLost:
+        log.warning("%s", message)

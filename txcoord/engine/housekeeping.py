@@ -1,0 +1,147 @@
+"""Collect unused anchors, watch the funding level, and remove what has outlived retention."""
+
+from datetime import timedelta
+
+from django.db.models import Exists, Min, OuterRef, Q
+from django.db.models.functions import Now
+
+from txcoord.conf import VIEW_BLOCKS
+from txcoord.engine import books, bulk, funding, notifications
+from txcoord.engine.context import Pass
+from txcoord.engine.notifications import Notes
+from txcoord.models import (
+    Block,
+    Coin,
+    Consumer,
+    Heartbeat,
+    Input,
+    LedgerEntry,
+    Notification,
+    Speedup,
+    Spend,
+    Transaction,
+)
+from txcoord.policy.vocabulary import SETTLED, AlarmCode, Booking, Kind, State
+
+CHUNK = 2000
+LOW_DAYS = 2
+NEVER_MINED_AFTER = timedelta(days=30)
+
+
+def tidy(run: Pass) -> None:
+    _collect_anchors(run)
+    _watch_funding_level(run)
+    with run.write() as notes:
+        notifications.raise_floors()
+        if run.state.tidied_hash != run.tip:
+            run.more |= _evict(run, notes)
+            _prune(run)
+    if not run.more:
+        run.state.tidied_hash = run.tip
+
+
+def _collect_anchors(run: Pass) -> None:
+    """An anchor of ours that no speedup took becomes funding once its parent is final."""
+    rows = list(
+        Transaction.objects.filter(
+            state=State.FINALIZED, anchor__isnull=False, anchor_collected=False
+        ).only("txid", "anchor", "anchor_amount", "anchor_script", "height")
+    )
+    scripts = run.services.optional_scripts
+    if not rows or not scripts:
+        return
+    anchors = {f"{row.txid}:{row.anchor}": row for row in rows}
+    spent_at = dict(Spend.objects.filter(outpoint__in=anchors).values_list("outpoint", "height"))
+    # A spend that a reorg could undo, or a managed transaction that wants it, leaves it open.
+    undecided = {outpoint for outpoint, height in spent_at.items() if height > run.final_height}
+    undecided |= funding.claimed(anchors.keys() - spent_at.keys())
+    decided = {outpoint: row for outpoint, row in anchors.items() if outpoint not in undecided}
+    if not decided:
+        return
+    ours = [each for each, row in decided.items() if row.anchor_script == scripts.anchor.hex()]
+    unspent = run.utxos(ours)
+    with run.write():
+        position = books.end_of_queue()
+        known = bulk.among(Coin, "outpoint", unspent)
+        new = {outpoint: utxo for outpoint, utxo in unspent.items() if outpoint not in known}
+        Coin.objects.bulk_create(
+            Coin(
+                outpoint=outpoint,
+                amount=utxo.amount,
+                script=utxo.script.hex(),
+                position=position,
+                height=decided[outpoint].height,
+            )
+            for outpoint, utxo in new.items()
+        )
+        LedgerEntry.objects.bulk_create(
+            LedgerEntry(
+                kind=Booking.ANCHOR,
+                amount=utxo.amount,
+                reference=outpoint,
+                txid=decided[outpoint].txid,
+                height=run.height_of(utxo),
+            )
+            for outpoint, utxo in new.items()
+        )
+        done = [row.id for row in decided.values()]
+        Transaction.objects.filter(id__in=done).update(anchor_collected=True)
+
+
+def _watch_funding_level(run: Pass) -> None:
+    held = funding.held()
+    enough = max(run.settings.low_funding, LOW_DAYS * funding.fees_since(funding.DAY))
+    # One who only tracks transactions has never had funding, and needs none.
+    is_low = held < enough and LedgerEntry.objects.filter(kind=Booking.DEPOSIT).exists()
+    run.set_alarm(
+        AlarmCode.FUNDING_LOW,
+        f"Funding is down to {held:,} sat, under {enough:,}. Pay more to the funding address."
+        if is_low
+        else None,
+    )
+
+
+def _evict(run: Pass, notes: Notes) -> bool:
+    """True if more are due than one pass removes."""
+    old = run.height - run.settings.retention_blocks
+    has_anchor_left = Q(state=State.FINALIZED, anchor__isnull=False, anchor_collected=False)
+    rows = list(
+        Transaction.objects.filter(
+            state__in=SETTLED, settled_height__lte=old, review_height__isnull=True
+        )
+        .exclude(has_anchor_left if run.services.optional_scripts else Q())
+        .select_for_update(skip_locked=True)
+        .only("txid", "context", "state")[:CHUNK]
+    )
+    speedups = list(
+        Speedup.objects.filter(state__in=SETTLED, settled_height__lte=old).only("txid")[:CHUNK]
+    )
+    if not (rows or speedups):
+        return False
+    for row in rows:
+        notes.about(row, Kind.EVICTED, state=row.state)
+    Transaction.objects.filter(id__in=[row.id for row in rows]).only("id").delete()
+    Speedup.objects.filter(id__in=[row.id for row in speedups]).only("id").delete()
+    inputs = Input.objects.filter(
+        Q(own=False, txid__in=[row.txid for row in rows])
+        | Q(own=True, txid__in=[row.txid for row in speedups])
+    )
+    outpoints = list(inputs.values_list("outpoint", flat=True))
+    inputs.delete()
+    still_followed = Exists(Input.objects.filter(outpoint=OuterRef("outpoint")))
+    Spend.objects.filter(~still_followed, outpoint__in=outpoints).delete()
+    return CHUNK in (len(rows), len(speedups))
+
+
+def _prune(run: Pass) -> None:
+    old = run.height - run.settings.retention_blocks
+    Block.objects.filter(height__lte=run.height - VIEW_BLOCKS).delete()
+    Coin.objects.filter(
+        Q(spent_height__lte=run.height - max(VIEW_BLOCKS, run.settings.retention_blocks))
+        | Q(height__isnull=True, created_at__lt=Now() - NEVER_MINED_AFTER)
+    ).delete()
+    Heartbeat.objects.filter(seen_at__lt=Now() - funding.DAY).delete()
+    # With no consumer nobody has acknowledged anything, so everything stays.
+    if floor := Consumer.objects.aggregate(lowest=Min("floor"))["lowest"]:
+        oldest = Notification.objects.filter(id__lte=floor).order_by("id")[: 10 * CHUNK]
+        Notification.objects.filter(id__in=oldest, height__lte=old).only("id").delete()

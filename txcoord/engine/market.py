@@ -1,0 +1,55 @@
+"""Gather what the fee policy is told about the price of block space."""
+
+import time
+from collections.abc import Set
+
+from txcoord.engine.context import Snapshot
+from txcoord.models import Block, ChainState
+from txcoord.policy.fees import HISTORY_BLOCKS, LATEST_BLOCKS, Market
+from txcoord.policy.mempool import clearing_rate
+from txcoord.policy.units import FeeRate
+
+SMALL_MEMPOOL = 2000
+"""Up to this many entries are read whole. Beyond, the node's block template is cheaper."""
+SMALLEST_BLOCK_WEIGHT = 16_000
+KEEP_SECONDS = 30
+
+
+def observe_market(view: Snapshot, state: ChainState, own: Set[str]) -> Market:
+    """`own` are our speedups, which we must not outbid. `state` remembers the mempool's rate."""
+    blocks = list(
+        Block.objects.filter(height__gt=view.height - HISTORY_BLOCKS, rate__isnull=False)
+        .order_by("height")
+        .values_list("rate", "weight", "contested")
+    )
+    # Miners may take less than the limit, and then that is the room there is.
+    taken = [weight for _, weight, contested in blocks[-2 * LATEST_BLOCKS :] if contested]
+    limit = view.settings.block_weight
+    block_vsize = min(limit, max(SMALLEST_BLOCK_WEIGHT, max(taken, default=limit))) // 4
+
+    floor = view.status.relay.floor
+    if view.status.mempool_vsize > block_vsize:
+        mempool = _next_block_rate(view, state, own, block_vsize)
+    else:
+        # After a block that left transactions behind, room in the next one proves nothing.
+        mempool = None if blocks and blocks[-1][2] else floor
+    return Market(
+        recent=tuple(FeeRate(rate or 0) for rate, _, _ in blocks),
+        estimate=view.node.estimate(),
+        mempool=mempool and max(mempool, floor),
+        floor=floor,
+        fallback=FeeRate(view.settings.fallback_rate * 1000),
+    )
+
+
+def _next_block_rate(
+    view: Snapshot, state: ChainState, own: Set[str], block_vsize: int
+) -> FeeRate | None:
+    is_small = view.status.mempool_size <= SMALL_MEMPOOL
+    backlog = view.status.mempool_vsize * 4 // block_vsize
+    key = f"{view.tip} {backlog} {int(time.time()) // KEEP_SECONDS}"
+    if is_small or key != state.mempool_rate_key:
+        entries = (view.node.whole_mempool() if is_small else view.node.next_block()) or {}
+        others = (entry for txid, entry in entries.items() if txid not in own)
+        state.mempool_rate, state.mempool_rate_key = clearing_rate(others, block_vsize), key
+    return None if state.mempool_rate is None else FeeRate(state.mempool_rate)

@@ -1,0 +1,145 @@
+"""The notification stream: written with the change that it tells of, and read by consumers.
+
+Ids are not drawn in commit order. So a consumer has no cursor: it is given whatever it has not
+acknowledged. Its `floor` only saves work, and moves only while no writer is in flight.
+"""
+
+import logging
+import re
+import reprlib
+from collections.abc import Hashable
+from functools import partial
+from hashlib import sha256
+from typing import Any
+
+from django.db import connection, transaction
+from django.db.models import Exists, OuterRef, QuerySet
+
+from txcoord.engine import bulk
+from txcoord.errors import InvalidInput, NotFound
+from txcoord.models import Acknowledgement, Consumer, Notification, Transaction
+from txcoord.policy.vocabulary import Kind
+from txcoord.signals import notified
+
+log = logging.getLogger("txcoord")
+
+WRITERS_LOCK = 0x7478636F6F7264  # "txcoord"
+MAX_PAGE = 10_000
+MAX_ID = 2**63 - 1
+
+_RAISE_FLOORS = """
+UPDATE txcoord_consumer AS consumer SET floor = found.floor
+FROM (
+    SELECT c.id, COALESCE(
+        (SELECT n.id - 1 FROM txcoord_notification n
+         WHERE n.id > c.floor AND NOT EXISTS (
+             SELECT FROM txcoord_acknowledgement a
+             WHERE a.consumer_id = c.id AND a.notification_id = n.id)
+         ORDER BY n.id LIMIT 1),
+        (SELECT max(id) FROM txcoord_notification), 0) AS floor
+    FROM txcoord_consumer c FOR NO KEY UPDATE OF c SKIP LOCKED
+) AS found
+WHERE consumer.id = found.id AND found.floor > consumer.floor
+"""
+
+
+class Notes:
+    """The notifications of one database transaction."""
+
+    def __init__(self, height: int | None, block_hash: str) -> None:
+        self.height, self.block_hash = height, block_hash
+        self._rows: list[Notification] = []
+
+    def about(self, row: Transaction, kind: Kind, once: Hashable = None, **data: Any) -> None:
+        self.add(kind, row.txid, row.context, once, **data)
+
+    def add(
+        self, kind: Kind, txid: str = "", context: Any = None, once: Hashable = None, **data: Any
+    ) -> None:
+        """With `once`, a notification of this kind and value is stored only the first time."""
+        key = None if once is None else sha256(f"{kind} {once}".encode()).hexdigest()
+        self._rows.append(
+            Notification(
+                kind=kind, txid=txid, context=context, data=data, height=self.height, dedupe_key=key
+            )
+        )
+
+    def this_block(self, subject: str = "") -> str:
+        """A value for `once`. A reorg repeats heights, so it goes by the block's hash."""
+        return f"{self.block_hash} {subject}"
+
+    def store(self) -> None:
+        keys = [row.dedupe_key for row in self._rows if row.dedupe_key]
+        told = bulk.among(Notification, "dedupe_key", keys) if keys else set()
+        rows = [row for row in self._rows if row.dedupe_key not in told]
+        if rows:
+            _join_writers()
+            bulk.insert_new(rows)
+            transaction.on_commit(partial(_announce, rows))
+
+
+def _announce(rows: list[Notification]) -> None:
+    for row in rows:
+        level = logging.WARNING if row.kind == Kind.ALARM else logging.INFO
+        log.log(level, "%s %s", row.kind, row.data.get("message", row.txid), extra={"txid": row.txid})
+    notified.send_robust(Notification, notifications=rows)
+
+
+def _join_writers() -> None:
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_advisory_xact_lock_shared(%s)", [WRITERS_LOCK])
+
+
+def raise_floors() -> None:
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_try_advisory_xact_lock(%s)", [WRITERS_LOCK])
+        if cursor.fetchone() == (True,):
+            cursor.execute(_RAISE_FLOORS)
+
+
+def consumer_name(name: str) -> str:
+    clean = name.strip().lower() if isinstance(name, str) else ""
+    if not re.fullmatch("[a-z0-9][a-z0-9._:-]{0,99}", clean):
+        raise InvalidInput(
+            f"{reprlib.repr(name)} is no consumer name: use up to 100 letters, digits and . _ : -"
+        )
+    return clean
+
+
+def register(name: str) -> Consumer:
+    return Consumer.objects.get_or_create(name=consumer_name(name))[0]
+
+
+def unacknowledged(consumer: Consumer) -> QuerySet[Notification]:
+    acknowledged = Acknowledgement.objects.filter(consumer=consumer, notification=OuterRef("pk"))
+    return Notification.objects.filter(~Exists(acknowledged), id__gt=consumer.floor).order_by("id")
+
+
+def pending(name: str, limit: int, after: int) -> list[Notification]:
+    if type(limit) is not int or not 1 <= limit <= MAX_PAGE:
+        raise InvalidInput(f"limit is {reprlib.repr(limit)}, but must be from 1 to {MAX_PAGE:,}.")
+    return list(unacknowledged(register(name)).filter(id__gt=_id(after))[:limit])
+
+
+def acknowledge(note_id: int, name: str) -> None:
+    consumer = register(name)
+    if Notification.objects.filter(id=_id(note_id)).exists():
+        bulk.insert_new([Acknowledgement(consumer=consumer, notification_id=note_id)])
+    elif not 0 < note_id <= consumer.floor:  # Else it was acknowledged before, and since removed.
+        raise NotFound(f"There is no notification {note_id}.")
+
+
+@transaction.atomic
+def redeliver(note_id: int, name: str) -> None:
+    if not Notification.objects.filter(id=_id(note_id)).exists():
+        raise NotFound(f"There is no notification {note_id}.")
+    consumer = register(name)
+    _join_writers()
+    Acknowledgement.objects.filter(consumer=consumer, notification_id=note_id).delete()
+    Consumer.objects.filter(id=consumer.id, floor__gte=note_id).update(floor=note_id - 1)
+
+
+def _id(value: int) -> int:
+    if type(value) is not int or not 0 <= value <= MAX_ID:
+        raise InvalidInput(f"{reprlib.repr(value)} is not the id of a notification.")
+    return value

@@ -1,0 +1,1 @@
+"""What callers ask for between passes. Most of it needs only the database."""

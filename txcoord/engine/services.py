@@ -1,0 +1,148 @@
+"""What both engines share: settings, node, signer, fee policy and broadcasters."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Self
+
+from django.utils.module_loading import import_string
+
+from txcoord.conf import Settings
+from txcoord.errors import InvalidInput, InvalidSettings
+from txcoord.node import BitcoinCore, Rpc
+from txcoord.node.broadcasters import Broadcaster, NodeBroadcaster
+from txcoord.policy.fees import DeadlinePolicy, FeePolicy, MultiplierPolicy
+from txcoord.rawtx import script_of
+from txcoord.signing import LocalSigner, Signer, WalletSigner, input_weight
+
+EXTRA_NODE_SECONDS = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Scripts:
+    funding: bytes
+    anchor: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    settings: Settings
+    optional_node: BitcoinCore | None
+    signer: Signer | None
+    optional_scripts: Scripts | None
+    policy: FeePolicy
+    broadcasters: Sequence[Broadcaster]
+
+    @classmethod
+    def build(cls, settings: Settings) -> Self:
+        """Checks all that can be checked without the network."""
+        url, timeout = settings.rpc_url, settings.rpc_timeout_seconds
+        rpc = url and _rpc(url.get_secret_value(), settings.rpc_cookie_file, timeout, os.getpid())
+        signer = _signer(settings)
+        extra_nodes = [
+            BitcoinCore(_rpc(each.get_secret_value(), None, EXTRA_NODE_SECONDS, os.getpid()))
+            for each in settings.extra_nodes
+        ]
+        return cls(
+            settings=settings,
+            optional_node=BitcoinCore(rpc) if rpc else None,
+            signer=signer,
+            optional_scripts=_scripts(settings, signer),
+            policy=_policy(settings),
+            broadcasters=[
+                *map(NodeBroadcaster, extra_nodes),
+                *(_plug_in("BROADCASTERS", path, "send") for path in settings.broadcasters),
+            ],
+        )
+
+    @property
+    def node(self) -> BitcoinCore:
+        if self.optional_node is None:
+            raise InvalidSettings("No node is set: set BITCOIN_RPC_URL, or RPC_URL in TXCOORD.")
+        return self.optional_node
+
+    @property
+    def scripts(self) -> Scripts:
+        if self.optional_scripts is None:
+            raise InvalidSettings(
+                "There is no funding key: set KEY or KEY_FILE, or FUNDING_ADDRESS and "
+                "ANCHOR_ADDRESS on a process that does not sign."
+            )
+        return self.optional_scripts
+
+
+@lru_cache(maxsize=32)
+def _rpc(url: str, cookie_file: str | None, timeout: int, _pid: int) -> Rpc:
+    """Connections are kept between tasks, but a forked worker must not share its parent's."""
+    return Rpc(url, cookie_file, timeout)
+
+
+def _signer(settings: Settings) -> Signer | None:
+    if settings.signer == "wallet" and settings.wallet_url:
+        url, timeout = settings.wallet_url.get_secret_value(), settings.rpc_timeout_seconds
+        cookie_file = None if "@" in url else settings.rpc_cookie_file
+        return WalletSigner(_rpc(url, cookie_file, timeout, os.getpid()))
+    if settings.signer != "local":
+        signer: Signer = _plug_in("SIGNER", settings.signer, "sign")
+        return signer
+    if settings.key_file:
+        try:
+            key = Path(settings.key_file).read_text(encoding="utf-8-sig")
+        except OSError as error:
+            # The path is not quoted: it may be a key that was put in the wrong setting.
+            raise InvalidSettings(f"KEY_FILE cannot be read: {error.strerror}.") from None
+        except UnicodeDecodeError:
+            raise InvalidSettings("KEY_FILE is not UTF-8 text: save the key as WIF or hex.") from None
+        return LocalSigner(key, settings.network)
+    return LocalSigner(settings.key.get_secret_value(), settings.network) if settings.key else None
+
+
+def _scripts(settings: Settings, signer: Signer | None) -> Scripts | None:
+    of_key = None
+    if isinstance(signer, LocalSigner):
+        of_key = Scripts(signer.funding_script, signer.anchor_script)
+    if not (settings.funding_address and settings.anchor_address):
+        return of_key
+    scripts = Scripts(
+        _own_script("FUNDING_ADDRESS", settings.funding_address, settings.network),
+        _own_script("ANCHOR_ADDRESS", settings.anchor_address, settings.network),
+    )
+    if scripts.funding == scripts.anchor:
+        raise InvalidSettings("FUNDING_ADDRESS and ANCHOR_ADDRESS must differ.")
+    if of_key and scripts != of_key:
+        raise InvalidSettings("FUNDING_ADDRESS and ANCHOR_ADDRESS are not the addresses of the key.")
+    return scripts
+
+
+def _own_script(name: str, address: str, network: str) -> bytes:
+    try:
+        script = script_of(address, network)
+    except InvalidInput as error:
+        raise InvalidSettings(f"{name}: {error}") from None
+    if len(script) < 22 or input_weight(script) is None:
+        raise InvalidSettings(f"{name} must be a P2WPKH or P2TR address.")
+    return script
+
+
+def _policy(settings: Settings) -> FeePolicy:
+    if settings.fee_policy == "deadline":
+        return DeadlinePolicy()
+    if settings.fee_policy == "multiplier":
+        return MultiplierPolicy(settings.multiplier_percent)
+    policy: FeePolicy = _plug_in("FEE_POLICY", settings.fee_policy, "offer")
+    return policy
+
+
+def _plug_in(setting: str, path: str, method: str) -> Any:
+    """The object that a dotted path names or, if that is a class or factory, what it makes."""
+    try:
+        found = import_string(path)
+    except ImportError as error:
+        raise InvalidSettings(f"{setting} is {path!r}, which cannot be imported: {error}") from None
+    is_factory = isinstance(found, type) or (callable(found) and not hasattr(found, method))
+    made = found() if is_factory else found
+    if not callable(getattr(made, method, None)):
+        raise InvalidSettings(f"{setting} is {path!r}, which has no method {method}().")
+    return made

@@ -1,0 +1,1 @@
+"""The speedup engine: it owns the transactions that the coordinator builds."""

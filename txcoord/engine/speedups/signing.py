@@ -1,0 +1,81 @@
+"""Sign a planned transaction, and save it for the next pass to send."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from txcoord.engine import bulk
+from txcoord.engine.speedups.wallet import Wallet
+from txcoord.errors import SignerError
+from txcoord.models import Input, Share, Speedup
+from txcoord.policy.speedups.values import Coin
+from txcoord.policy.vocabulary import AlarmCode, SpeedupState
+from txcoord.rawtx import Outpoint, Tx, TxOut
+from txcoord.signing import Spend, sign_spend
+
+
+def sign(
+    wallet: Wallet,
+    coins: Sequence[Coin],
+    change: Sequence[int],
+    *,
+    anchors: Sequence[Spend] = (),
+    payout: TxOut | None = None,
+    version: int = 2,
+) -> Tx:
+    run = wallet.run
+    if run.services.signer is None:
+        raise SignerError("This worker has no key: set KEY or KEY_FILE on it.")
+    spends = [
+        Spend(Outpoint.parse(coin.outpoint), coin.amount, wallet.script_of(coin.outpoint))
+        for coin in coins
+    ]
+    outputs = [TxOut(amount, wallet.change_script) for amount in change]
+    run.lease.keep()
+    tx = sign_spend(
+        run.services.signer, [*spends, *anchors], [*outputs, *filter(None, [payout])], version
+    )
+    run.set_alarm(AlarmCode.SIGNER_UNAVAILABLE, None)
+    return tx
+
+
+def signer_is_down(wallet: Wallet, error: SignerError) -> None:
+    wallet.run.retry_soon = True
+    wallet.run.set_alarm(
+        AlarmCode.SIGNER_UNAVAILABLE,
+        f"{error} Transactions are still sent and tracked, and speedups resume once it signs.",
+    )
+
+
+def save(
+    wallet: Wallet,
+    tx: Tx,
+    coins: Sequence[Coin],
+    change: Sequence[int],
+    shares: Mapping[str, int],
+    **fields: Any,
+) -> None:
+    """Call inside a write. The same plan gives the same txid, and then its old row is revived."""
+    row, _ = Speedup.objects.update_or_create(
+        txid=tx.txid,
+        defaults={
+            "raw": tx.raw,
+            "state": SpeedupState.TO_DISPATCH,
+            "vsize": tx.vsize,
+            "market_rate": wallet.rules.market,
+            "funding": [[coin.outpoint, coin.amount] for coin in coins],
+            "change": [[f"{tx.txid}:{vout}", amount] for vout, amount in enumerate(change)],
+            "built_height": wallet.run.height,
+            "settled_height": None,
+            "detail": "",
+            **fields,
+        },
+    )
+    row.shares.all().delete()
+    bulk.insert_new([Share(speedup=row, txid=txid, amount=each) for txid, each in shares.items()])
+    bulk.insert_new(
+        [
+            Input(txid=tx.txid, outpoint=str(txin.outpoint), parent_txid=txin.outpoint.txid, own=True)
+            for txin in tx.inputs
+        ]
+    )
+    wallet.run.more = True

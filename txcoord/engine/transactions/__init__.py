@@ -1,0 +1,1 @@
+"""The transaction engine: it owns what applications submit."""

@@ -1,0 +1,82 @@
+"""The one place where a transaction changes state."""
+
+from collections.abc import Iterable
+
+from txcoord.engine import sealing
+from txcoord.engine.notifications import Notes
+from txcoord.models import Input, Transaction
+from txcoord.policy.verdicts import TRANSITIONS, Mined
+from txcoord.policy.vocabulary import MINED, SETTLED, Failure, Kind, State
+
+# What `move` and its callers may change, apart from the stored bytes.
+PROGRESS = (
+    "state",
+    "attempted",
+    "seen",
+    "broadcast_height",
+    "height",
+    "block_hash",
+    "settled_height",
+    "failure",
+    "conflict_txid",
+    "conflict_height",
+    "vsize",
+    "fee",
+    "own_rate",
+    "waiting",
+    "obstacle",
+    "detail",
+    "retries",
+    "scan_from",
+    "review_height",
+    "retry_height",
+    "retry_at",
+    "depth_notified",
+    "miss_notified",
+)
+
+
+def move(
+    row: Transaction,
+    state: State,
+    notes: Notes,
+    *,
+    mined: Mined | None = None,
+    failure: Failure | None = None,
+) -> None:
+    """Apply a legal change and add its notification. The caller holds the row, and saves it."""
+    kind = TRANSITIONS[State(row.state), state]
+    left = {"height": row.height, "block_hash": row.block_hash}
+    row.state, row.failure = state, failure if failure and state == State.FAILED else ""
+    row.waiting = row.obstacle = row.detail = ""
+    row.retries, row.retry_at = 0, None
+    row.retry_height = 0 if state == State.TO_DISPATCH else None
+    row.settled_height = notes.height if state in SETTLED else None
+    row.height, row.block_hash = None, ""
+
+    if state in MINED and mined:
+        row.height, row.block_hash = mined.height, mined.block_hash
+    if state == State.IN_MEMPOOL or state in MINED:
+        row.attempted = row.seen = True
+        row.conflict_txid, row.conflict_height, row.scan_from = "", None, None
+        if row.sealed and (raws := sealing.open_raws(row)):
+            sealing.store_versions(row, raws, sealed=False)
+            row.save(update_fields=["versions", "sealed"])
+    if kind == Kind.REORGED:
+        row.depth_notified, row.broadcast_height = False, notes.height
+    if state == State.IN_MEMPOOL and row.broadcast_height is None:
+        row.broadcast_height = notes.height
+
+    if kind == Kind.REORGED:
+        notes.about(row, kind, state=state, **left)
+    elif state in MINED:
+        notes.about(row, kind, height=row.height, block_hash=row.block_hash)
+    elif state == State.FAILED:
+        notes.about(row, kind, reason=row.reason, failure=row.failure)
+    else:
+        notes.about(row, kind)
+
+
+def wake_children(parents: Iterable[str], **marks: int) -> None:
+    children = Input.objects.filter(parent_txid__in=list(parents), own=False).values("txid")
+    Transaction.objects.filter(txid__in=children, state=State.TO_DISPATCH).update(**marks)

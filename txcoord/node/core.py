@@ -1,0 +1,217 @@
+"""Bitcoin Core's RPC interface. It needs no txindex and no wallet, and the node may be pruned.
+
+A method that takes `tip` raises `ChainMoved` unless that block is still the node's best once
+the answers are in, so that no decision mixes two views of the chain.
+"""
+
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from typing import Any
+
+from txcoord.errors import NodeError, RpcError
+from txcoord.node.rpc import Call, Rpc
+from txcoord.node.values import BlockFees, Header, NodeStatus, Utxo
+from txcoord.policy.mempool import Entry
+from txcoord.policy.readiness import Relay
+from txcoord.policy.units import FeeRate, Sats, rate_of
+from txcoord.rawtx import Outpoint, Tx, decode
+
+RPC_NOT_FOUND = -5
+RPC_INVALID_PARAMETER = -8
+BATCH_CALLS = 2000
+NETWORK_NAMES = {"main": "mainnet", "test": "testnet"}
+# The coordinator has limits of its own. The node's would refuse a small child of a large parent.
+ANY_RATE, ANY_BURN = 0, 21_000_000
+
+
+class ChainMoved(NodeError):
+    """The node's best block changed between two calls."""
+
+
+def _sats(btc: Decimal | int) -> int:
+    return int(btc * 100_000_000)
+
+
+def _entry(reply: dict[str, Any]) -> Entry:
+    return Entry(
+        fee=_sats(reply["fees"]["base"]),
+        vsize=reply["vsize"],
+        parents=frozenset(reply["depends"]),
+        descendant_count=reply["descendantcount"],
+        descendant_vsize=reply["descendantsize"],
+    )
+
+
+class BitcoinCore:
+    def __init__(self, rpc: Rpc) -> None:
+        self.rpc = rpc
+
+    # The chain
+
+    def status(self) -> NodeStatus:
+        chain, mempool, network = self.rpc.batch(
+            [("getblockchaininfo",), ("getmempoolinfo",), ("getnetworkinfo",)]
+        )
+        # A regtest chain counts as downloading whenever nobody has mined for a day.
+        downloading = chain["initialblockdownload"] and chain["chain"] != "regtest"
+        return NodeStatus(
+            network=NETWORK_NAMES.get(chain["chain"], chain["chain"]),
+            height=chain["blocks"],
+            tip=chain["bestblockhash"],
+            median_time=chain["mediantime"],
+            headers=chain["headers"],
+            starting=downloading or not mempool["loaded"],
+            prune_height=chain.get("pruneheight", 0),
+            relay=Relay(
+                version=network["version"],
+                floor=FeeRate(_sats(mempool["mempoolminfee"])),
+                min_relay=FeeRate(_sats(mempool["minrelaytxfee"])),
+                increment=FeeRate(_sats(network["incrementalfee"])),
+            ),
+            mempool_size=mempool["size"],
+            mempool_vsize=mempool["bytes"],
+            mempool_fee=_sats(mempool["total_fee"]),
+        )
+
+    def best_hash(self) -> str:
+        return str(self.rpc.call("getbestblockhash"))
+
+    def knows_block(self, block_hash: str) -> bool:
+        return self._ask([("getblockheader", block_hash)], absent=RPC_NOT_FOUND)[0] is not None
+
+    def hashes(self, heights: Iterable[int], tip: str | None = None) -> list[str]:
+        found = self._ask([("getblockhash", h) for h in heights], tip, RPC_INVALID_PARAMETER)
+        if None in found:
+            raise ChainMoved("The node's chain has become shorter.")
+        return found
+
+    def headers(self, heights: Iterable[int], tip: str | None = None) -> list[Header]:
+        replies = self._ask([("getblockheader", each) for each in self.hashes(heights, tip)])
+        return [
+            Header(r["height"], r["hash"], r.get("previousblockhash", ""), r["mediantime"], r["nTx"])
+            for r in replies
+        ]
+
+    def raw_blocks(self, hashes: Iterable[str]) -> list[bytes]:
+        return [bytes.fromhex(raw) for raw in self._ask([("getblock", each, 0) for each in hashes])]
+
+    def block_fees(self, blocks: Sequence[str | int]) -> list[BlockFees]:
+        """By hash or height. A block whose undo data is pruned counts as empty."""
+        wanted = ["feerate_percentiles", "total_weight", "totalfee"]
+        fees = []
+        for reply in self.rpc.try_batch([("getblockstats", each, wanted) for each in blocks]):
+            if isinstance(reply, RpcError) or not reply["total_weight"]:
+                fees.append(BlockFees(0, None))
+                continue
+            # Percentiles come in whole sat/vB. Under one, the mean is the better guess.
+            mean = rate_of(Sats(reply["totalfee"] * 4), reply["total_weight"])
+            rate = reply["feerate_percentiles"][0] * 1000 or min(mean, 999)
+            fees.append(BlockFees(reply["total_weight"], FeeRate(rate)))
+        return fees
+
+    def utxos(
+        self, outpoints: Iterable[str], tip: str | None = None, *, mempool: bool = False
+    ) -> dict[str, Utxo]:
+        """Those that are unspent: in the chain alone, or in the chain and the mempool."""
+        wanted = list(outpoints)
+        calls = [("gettxout", *Outpoint.parse(each), mempool) for each in wanted]
+        return {
+            outpoint: Utxo(
+                _sats(reply["value"]),
+                bytes.fromhex(reply["scriptPubKey"]["hex"]),
+                reply["confirmations"],
+                reply["coinbase"],
+            )
+            for outpoint, reply in zip(wanted, self._ask(calls, tip), strict=True)
+            if reply is not None
+        }
+
+    # The mempool
+
+    def mempool(self, tip: str | None = None) -> set[str]:
+        return set(self._ask([("getrawmempool",)], tip)[0])
+
+    def whole_mempool(self) -> dict[str, Entry]:
+        return {txid: _entry(each) for txid, each in self.rpc.call("getrawmempool", True).items()}
+
+    def next_block(self) -> dict[str, Entry] | None:
+        """What the node would mine now; None if it will not say, as when it has no peers."""
+        [reply] = self.rpc.try_batch([("getblocktemplate", {"rules": ["segwit", "signet"]})])
+        if isinstance(reply, RpcError):
+            return None
+        return {tx["txid"]: Entry(tx["fee"], -(-tx["weight"] // 4)) for tx in reply["transactions"]}
+
+    def estimate(self) -> FeeRate | None:
+        [reply] = self.rpc.try_batch([("estimatesmartfee", 2, "economical")])
+        if isinstance(reply, RpcError) or "feerate" not in reply:
+            return None
+        return FeeRate(_sats(reply["feerate"]))
+
+    def surroundings(self, txids: Iterable[str], tip: str | None = None) -> dict[str, Entry]:
+        """Those of these that are in the mempool, their descendants, and the ancestors of all."""
+        replies: dict[str, Any] = {}
+
+        def follow(start: set[str], link: str) -> None:
+            while wanted := sorted(start - replies.keys()):
+                calls = [("getmempoolentry", txid) for txid in wanted]
+                replies.update(zip(wanted, self._ask(calls, tip, RPC_NOT_FOUND), strict=True))
+                start = {t for txid in wanted if replies[txid] for t in replies[txid][link]}
+
+        follow(set(txids), "spentby")
+        follow({txid for each in replies.values() if each for txid in each["depends"]}, "depends")
+        return {txid: _entry(reply) for txid, reply in replies.items() if reply}
+
+    def mempool_transactions(self, txids: Iterable[str], tip: str | None = None) -> dict[str, Tx]:
+        calls = [("getrawtransaction", txid) for txid in txids]
+        found = (decode(bytes.fromhex(raw)) for raw in self._ask(calls, tip, RPC_NOT_FOUND) if raw)
+        return {tx.txid: tx for tx in found}
+
+    def spenders(self, outpoints: Iterable[str], tip: str | None = None) -> dict[str, str]:
+        """The txid that spends each of these in the mempool, where one does."""
+        wanted = [Outpoint.parse(each)._asdict() for each in outpoints]
+        if not wanted:
+            return {}
+        [replies] = self._ask([("gettxspendingprevout", wanted)], tip)
+        return {
+            f"{reply['txid']}:{reply['vout']}": reply["spendingtxid"]
+            for reply in replies
+            # With its spender index, Core 31 also names a spender that is in a block.
+            if "spendingtxid" in reply and "blockhash" not in reply
+        }
+
+    # Sending
+
+    def send(self, raws: Sequence[bytes]) -> list[str | None]:
+        """Send each in order. None where it was taken, else the node's words for the operator."""
+        calls = [("sendrawtransaction", raw.hex(), ANY_RATE, ANY_BURN) for raw in raws]
+        return [str(r) if isinstance(r, RpcError) else None for r in self.rpc.try_batch(calls)]
+
+    def send_package(self, raws: Sequence[bytes]) -> str:
+        """Return the node's words. Only the mempool tells whether the package got in."""
+        hexes = [raw.hex() for raw in raws]
+        [reply] = self.rpc.try_batch([("submitpackage", hexes, ANY_RATE, ANY_BURN)])
+        if isinstance(reply, RpcError):
+            return str(reply)
+        errors = [each["error"] for each in reply["tx-results"].values() if "error" in each]
+        return "; ".join([reply["package_msg"], *errors])
+
+    def test(self, raw: bytes) -> str | None:
+        """None if the node would take it now, else its words."""
+        [reply] = self.rpc.call("testmempoolaccept", [raw.hex()], ANY_RATE)
+        return None if reply.get("allowed") else str(reply.get("reject-reason", ""))
+
+    def _ask(
+        self, calls: Sequence[Call], tip: str | None = None, absent: int | None = None
+    ) -> list[Any]:
+        """Results in order, with None where the error code is `absent`."""
+        results = []
+        for start in range(0, len(calls), BATCH_CALLS):
+            part = list(calls[start : start + BATCH_CALLS])
+            replies = self.rpc.try_batch([*part, ("getbestblockhash",)] if tip else part)
+            if tip and replies.pop() != tip:
+                raise ChainMoved("A block arrived in the middle of the pass.")
+            for reply in replies:
+                if isinstance(reply, RpcError) and reply.code != absent:
+                    raise reply
+                results.append(None if isinstance(reply, RpcError) else reply)
+        return results

@@ -1,0 +1,47 @@
+"""The node's answers, in satoshis and sat/kvB."""
+
+from dataclasses import dataclass
+
+from txcoord.policy.readiness import Relay
+from txcoord.policy.units import FeeRate
+
+
+@dataclass(frozen=True, slots=True)
+class NodeStatus:
+    network: str
+    height: int
+    tip: str
+    median_time: int
+    headers: int
+    starting: bool
+    """It is in its first download, or has not loaded its mempool yet."""
+    prune_height: int
+    """The lowest block that it still has."""
+    relay: Relay
+    mempool_size: int
+    mempool_vsize: int
+    mempool_fee: int
+
+
+@dataclass(frozen=True, slots=True)
+class Header:
+    height: int
+    hash: str
+    previous: str
+    median_time: int
+    tx_count: int
+
+
+@dataclass(frozen=True, slots=True)
+class BlockFees:
+    weight: int
+    rate: FeeRate | None
+    """What its cheapest tenth paid; None for an empty block."""
+
+
+@dataclass(frozen=True, slots=True)
+class Utxo:
+    amount: int
+    script: bytes
+    confirmations: int
+    coinbase: bool

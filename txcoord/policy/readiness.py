@@ -1,0 +1,158 @@
+"""Whether a transaction may be sent now, and why the node refused one.
+
+The node's error codes are too coarse to tell these cases apart, and its texts are not stable.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from txcoord.policy.mempool import Graph
+from txcoord.policy.units import FeeRate, Sats, fee_for
+from txcoord.policy.vocabulary import Wait
+from txcoord.rawtx import PAY_TO_ANCHOR, Tx, dust_limit
+
+LOCKTIME_IS_A_TIME = 500_000_000
+SEQUENCE_FINAL = 0xFFFFFFFF
+SEQUENCE_DISABLED = 1 << 31
+SEQUENCE_IS_A_TIME = 1 << 22
+SEQUENCE_VALUE = 0xFFFF
+SEQUENCE_SECONDS = 512
+COINBASE_MATURITY = 100
+
+TRUC = 3
+TRUC_MAX_VSIZE = 10_000
+TRUC_CHILD_MAX_VSIZE = 1000
+
+# The first releases of Bitcoin Core with each relay rule.
+PACKAGES_AND_TRUC_SINCE = 28_00_00
+EPHEMERAL_DUST_SINCE = 29_00_00
+FREE_PARENTS_SINCE = 31_00_00
+
+
+@dataclass(frozen=True, slots=True)
+class Hold:
+    reason: Wait
+    until: int | None = None
+    """The height at which to look again, where that is known."""
+    detail: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Prevout:
+    """An output that exists in a block or, with no height, in the mempool."""
+
+    amount: int
+    height: int | None = None
+    coinbase: bool = False
+    parent_version: int = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Relay:
+    """The node's relay rules."""
+
+    version: int
+    floor: FeeRate
+    min_relay: FeeRate
+    increment: FeeRate
+
+
+def absolute_lock(tx: Tx, tip: int, median_time: int) -> Hold | None:
+    """The hold that keeps `tx` out of the block after `tip` by its nLockTime."""
+    if all(txin.sequence == SEQUENCE_FINAL for txin in tx.inputs):
+        return None
+    if tx.locktime < LOCKTIME_IS_A_TIME:
+        return Hold(Wait.TIME_LOCK, tx.locktime) if tx.locktime > tip else None
+    return Hold(Wait.TIME_LOCK) if tx.locktime >= median_time else None
+
+
+def has_time_lock(tx: Tx, sequence: int) -> bool:
+    return tx.version >= 2 and sequence & (SEQUENCE_DISABLED | SEQUENCE_IS_A_TIME) == (
+        SEQUENCE_IS_A_TIME
+    )
+
+
+def relative_lock(
+    tx: Tx, prevouts: Sequence[Prevout], tip: int, median_times: dict[int, int]
+) -> Hold | None:
+    """The hold by BIP 68 or coinbase maturity.
+
+    `median_times` has the tip's, and that of the block before each time-locked input's.
+    """
+    until = tip
+    for txin, prevout in zip(tx.inputs, prevouts, strict=True):
+        locked = tx.version >= 2 and not txin.sequence & SEQUENCE_DISABLED
+        value = txin.sequence & SEQUENCE_VALUE if locked else 0
+        if prevout.height is None:
+            if value:
+                return Hold(Wait.TIME_LOCK)
+            continue
+        if prevout.coinbase:
+            until = max(until, prevout.height + COINBASE_MATURITY - 1)
+        if not has_time_lock(tx, txin.sequence):
+            until = max(until, prevout.height + value - 1)
+        elif median_times[prevout.height - 1] + value * SEQUENCE_SECONDS > median_times[tip]:
+            return Hold(Wait.TIME_LOCK)
+    return Hold(Wait.TIME_LOCK, until) if until > tip else None
+
+
+def fee_of(tx: Tx, prevouts: Sequence[Prevout]) -> int:
+    return sum(each.amount for each in prevouts) - sum(out.amount for out in tx.outputs)
+
+
+def why_refused(
+    tx: Tx, prevouts: Sequence[Prevout], rivals: set[str], graph: Graph, relay: Relay
+) -> Hold:
+    """`rivals` spend its inputs in the mempool, and `graph` holds its unconfirmed ancestors."""
+    fee = fee_of(tx, prevouts)
+    unconfirmed = {
+        txin.outpoint.txid: prevout.parent_version
+        for txin, prevout in zip(tx.inputs, prevouts, strict=True)
+        if prevout.height is None
+    }
+    if fee < 0:
+        return Hold(Wait.REJECTED)
+    if obstacle := _relay_obstacle(tx, Sats(fee), relay):
+        return Hold(Wait.UNRELAYABLE, detail=obstacle)
+    if rivals:
+        return Hold(Wait.MEMPOOL_CONFLICT, detail=f"{min(rivals)} spends the same output.")
+    if any(parent not in graph for parent in unconfirmed):
+        return Hold(Wait.PARENT)
+    if not graph.admits(unconfirmed, tx.vsize) or _breaks_truc(tx, unconfirmed, graph):
+        return Hold(Wait.CHAIN_LIMIT)
+    if fee < fee_for(relay.floor, tx.vsize):
+        return Hold(Wait.UNDER_FLOOR)
+    return Hold(Wait.REJECTED)
+
+
+def _relay_obstacle(tx: Tx, fee: Sats, relay: Relay) -> str | None:
+    has_dust = any(out.amount < dust_limit(out.script) for out in tx.outputs)
+    if relay.version < PACKAGES_AND_TRUC_SINCE:
+        if tx.version == TRUC or any(out.script == PAY_TO_ANCHOR for out in tx.outputs):
+            return "Version 3 and pay-to-anchor need Bitcoin Core 28 or later."
+        if fee < fee_for(relay.floor, tx.vsize):
+            return "It pays under the mempool floor, and packages need Bitcoin Core 28 or later."
+    if has_dust and relay.version < EPHEMERAL_DUST_SINCE:
+        return "It has a dust output, and ephemeral dust needs Bitcoin Core 29 or later."
+    if has_dust and fee:
+        return "It has a dust output, which nodes relay only in a transaction with no fee."
+    if tx.version == TRUC and tx.vsize > TRUC_MAX_VSIZE:
+        return f"Nodes relay version 3 only up to {TRUC_MAX_VSIZE:,} vB, and it has {tx.vsize:,}."
+    if (
+        tx.version != TRUC
+        and relay.version < FREE_PARENTS_SINCE
+        and fee < fee_for(relay.min_relay, tx.vsize)
+    ):
+        return "It pays under the minimum relay rate, which this node allows only for version 3."
+    return None
+
+
+def _breaks_truc(tx: Tx, parent_versions: dict[str, int], graph: Graph) -> bool:
+    if not parent_versions or TRUC not in (tx.version, *parent_versions.values()):
+        return False
+    return (
+        {tx.version, *parent_versions.values()} != {TRUC}
+        or len(graph.ancestors(parent_versions)) > 1
+        or tx.vsize > TRUC_CHILD_MAX_VSIZE
+        or any(graph.entries[parent].descendant_count > 1 for parent in parent_versions)
+    )

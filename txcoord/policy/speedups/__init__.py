@@ -1,0 +1,1 @@
+"""Which speedups to build. `planner` chooses among `drafts`, which `pricing` prices."""

@@ -1,0 +1,106 @@
+"""What state the chain and the mempool put a transaction in."""
+
+from dataclasses import dataclass
+
+from txcoord.policy.vocabulary import MINED, Failure, Kind, SpeedupState, State
+
+# Every legal change of state, with the notification that commits with it.
+TRANSITIONS = {
+    (State.TO_DISPATCH, State.IN_MEMPOOL): Kind.IN_MEMPOOL,
+    (State.TO_DISPATCH, State.CONFIRMED): Kind.CONFIRMED,
+    (State.TO_DISPATCH, State.FAILED): Kind.FAILED,
+    (State.IN_MEMPOOL, State.TO_DISPATCH): Kind.DROPPED,
+    (State.IN_MEMPOOL, State.CONFIRMED): Kind.CONFIRMED,
+    (State.IN_MEMPOOL, State.FAILED): Kind.FAILED,
+    (State.CONFIRMED, State.TO_DISPATCH): Kind.REORGED,
+    (State.CONFIRMED, State.IN_MEMPOOL): Kind.REORGED,
+    (State.CONFIRMED, State.FINALIZED): Kind.FINALIZED,
+    # Someone else had the bytes of a cancelled transaction, and got it mined.
+    (State.FAILED, State.CONFIRMED): Kind.CONFIRMED,
+    # Only a reorg deeper than finality leads out of these two.
+    (State.FINALIZED, State.TO_DISPATCH): Kind.REORGED,
+    (State.FAILED, State.TO_DISPATCH): Kind.REORGED,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Mined:
+    txid: str
+    height: int
+    block_hash: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Facts:
+    """What has been observed of one transaction."""
+
+    mined: Mined | None = None
+    conflict: Mined | None = None
+    """The earliest mined transaction that spends one of its inputs."""
+    parent_conflict: Mined | None = None
+    """The transaction against which one of its parents has failed."""
+    in_mempool: bool = False
+    unsent_after: int | None = None
+    """Its `not_after`, if its bytes have never left."""
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    state: State
+    failure: Failure | None = None
+    look_again: int | None = None
+    """The height at which depth alone changes the verdict."""
+
+
+def judge(facts: Facts, tip: int, finality: int) -> Verdict:
+    """Absence fails nothing: only a conflict buried to the finality depth does."""
+    if facts.mined:
+        final_at = facts.mined.height + finality - 1
+        if tip >= final_at:
+            return Verdict(State.FINALIZED)
+        return Verdict(State.CONFIRMED, look_again=final_at)
+    if facts.in_mempool:
+        return Verdict(State.IN_MEMPOOL)
+
+    ends = []
+    if facts.conflict:
+        ends.append((facts.conflict.height + finality - 1, Failure.CONFLICT))
+    if facts.parent_conflict:
+        ends.append((facts.parent_conflict.height + finality - 1, Failure.PARENT_CONFLICT))
+    if facts.unsent_after is not None:
+        ends.append((facts.unsent_after + finality, Failure.EXPIRED))
+    for height, failure in ends:
+        if tip >= height:
+            return Verdict(State.FAILED, failure)
+    return Verdict(State.TO_DISPATCH, look_again=min(ends)[0] if ends else None)
+
+
+def route(old: State, new: State, *, undone: bool) -> list[State]:
+    """The states to pass through, so that no notification is skipped between two passes.
+
+    `undone` says that the block which `old` rested on has left the chain.
+    """
+    steps = []
+    if undone:
+        back_in_mempool = old == State.CONFIRMED and new == State.IN_MEMPOOL
+        old = new if back_in_mempool else State.TO_DISPATCH
+        steps.append(old)
+    elif old == State.FINALIZED or (old == State.FAILED and new not in MINED):
+        return []
+    if new == State.FINALIZED and old != State.CONFIRMED:
+        steps.append(State.CONFIRMED)
+    return [*steps, new] if new != old else steps
+
+
+def judge_speedup(
+    old: SpeedupState, facts: Facts, tip: int, finality: int, *, source_failed: bool
+) -> SpeedupState:
+    """As `judge`. One that has left the mempool is queued again; the sender may set it aside."""
+    state = judge(facts, tip, finality).state
+    if state != State.TO_DISPATCH:
+        return SpeedupState(state)
+    if source_failed:
+        return SpeedupState.FAILED
+    if facts.conflict or old == SpeedupState.SET_ASIDE:
+        return SpeedupState.SET_ASIDE
+    return SpeedupState.TO_DISPATCH
