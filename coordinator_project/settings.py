@@ -12,6 +12,7 @@ from urllib.parse import quote
 import dj_database_url
 
 from sagas.schedule import BEAT_SCHEDULE as SAGA_SCHEDULE
+from txcoord.schedule import beat_schedule
 
 
 def _listed(name: str, default: str = "") -> list[str]:
@@ -133,7 +134,10 @@ CELERY_WORKER_PREFETCH_MULTIPLIER = 1  # a slow task must not hold others back f
 CELERY_WORKER_CANCEL_LONG_RUNNING_TASKS_ON_CONNECTION_LOSS = False
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
 CELERY_BEAT_SCHEDULER = "django_celery_beat.schedulers:DatabaseScheduler"
-CELERY_BEAT_SCHEDULE = {**SAGA_SCHEDULE}
+CELERY_BEAT_SCHEDULE = {
+    **SAGA_SCHEDULE,
+    **beat_schedule(float(os.environ.get("TXCOORD_POLL_SECONDS", "").strip() or 1)),
+}
 CELERY_DB_REUSE_MAX = 1000  # or Celery connects anew for every task, whatever CONN_MAX_AGE says
 
 _log_format = os.environ.get("LOG_FORMAT", "").strip().lower() or "json"

@@ -23,7 +23,9 @@ def record_receipts(run: Pass, notes: Notes, blocks: Sequence[Scanned]) -> None:
     scripts = run.services.optional_scripts
     funding_script = scripts.funding if scripts else None
     own = bulk.among(Speedup, "txid", (tx.txid for _, txs in blocks for tx in txs))
-    speedups = Speedup.objects.defer("raw").prefetch_related("shares").in_bulk(own, field_name="txid")
+    speedups = (
+        Speedup.objects.defer("raw").prefetch_related("shares").in_bulk(own, field_name="txid")
+    )
     for header, transactions in blocks:
         for tx in transactions:
             if tx.txid in speedups:

@@ -90,7 +90,11 @@ def is_due(services: Services) -> bool:
     """The cheap poll: whether a pass is worth its lease."""
     state = ChainState.current()
     pause = timedelta(seconds=POLLS_PER_PASS * services.settings.poll_seconds)
-    if not state.fingerprint or not state.last_pass_at or state.last_pass_at < timezone.now() - pause:
+    if (
+        not state.fingerprint
+        or not state.last_pass_at
+        or state.last_pass_at < timezone.now() - pause
+    ):
         return True
     try:
         return services.node.best_hash() != state.block_hash or has_work()

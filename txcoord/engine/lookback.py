@@ -62,7 +62,9 @@ def _probe_transactions(run: Pass, rows: Sequence[Transaction]) -> None:
         unmined |= newly
 
     doubtful = [row for row in rows if row.txid not in unmined]
-    mined = _mined_by_outputs(run, [tx for row in doubtful for tx in sealing.open_versions(row)[:1]])
+    mined = _mined_by_outputs(
+        run, [tx for row in doubtful for tx in sealing.open_versions(row)[:1]]
+    )
     with run.write():
         matching.record_spends(mined)
         Transaction.objects.filter(id__in=[row.id for row in rows]).update(probed=True)
@@ -84,7 +86,9 @@ def _known_unmined(run: Pass, txids: set[str]) -> set[str]:
 def _mined_by_outputs(run: Pass, txs: Sequence[Tx]) -> list[Spend]:
     """An unspent output gives a transaction's height, however old it is and even if pruned."""
     outputs = {
-        f"{tx.txid}:{vout}": tx for tx in txs for vout in range(min(len(tx.outputs), PROBED_OUTPUTS))
+        f"{tx.txid}:{vout}": tx
+        for tx in txs
+        for vout in range(min(len(tx.outputs), PROBED_OUTPUTS))
     }
     heights = {outputs[each]: run.height_of(utxo) for each, utxo in run.utxos(outputs).items()}
     hashes = run.node.hashes(heights.values(), run.tip)

@@ -81,7 +81,9 @@ class Notes:
 def _announce(rows: list[Notification]) -> None:
     for row in rows:
         level = logging.WARNING if row.kind == Kind.ALARM else logging.INFO
-        log.log(level, "%s %s", row.kind, row.data.get("message", row.txid), extra={"txid": row.txid})
+        log.log(
+            level, "%s %s", row.kind, row.data.get("message", row.txid), extra={"txid": row.txid}
+        )
     notified.send_robust(Notification, notifications=rows)
 
 

@@ -8,7 +8,9 @@ from txcoord.policy.verdicts import Facts, Mined
 
 def observe(inputs: Mapping[str, Sequence[str]], mempool: Set[str]) -> dict[str, Facts]:
     """A transaction is mined if it is what spent its inputs, so its witness plays no part."""
-    rows = Spend.objects.filter(outpoint__in={each for spends in inputs.values() for each in spends})
+    rows = Spend.objects.filter(
+        outpoint__in={each for spends in inputs.values() for each in spends}
+    )
     spent = {
         outpoint: Mined(txid, height, block_hash)
         for outpoint, txid, height, block_hash in rows.values_list(

@@ -129,7 +129,9 @@ def _depth(height: int | None, tip: int | None) -> int:
 def status(services: Services, txid: str) -> Status:
     row, chain = find_transaction(txid), ChainState.current()
     speedups = list(
-        Speedup.objects.filter(shares__txid=row.txid).order_by("id").values_list("txid", "state", "rate")
+        Speedup.objects.filter(shares__txid=row.txid)
+        .order_by("id")
+        .values_list("txid", "state", "rate")
     )
     working = (SpeedupState.IN_MEMPOOL, SpeedupState.CONFIRMED, SpeedupState.FINALIZED)
     rates = [row.own_rate, *(rate for _, state, rate in speedups if state in working)]

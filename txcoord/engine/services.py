@@ -94,7 +94,9 @@ def _signer(settings: Settings) -> Signer | None:
             # The path is not quoted: it may be a key that was put in the wrong setting.
             raise InvalidSettings(f"KEY_FILE cannot be read: {error.strerror}.") from None
         except UnicodeDecodeError:
-            raise InvalidSettings("KEY_FILE is not UTF-8 text: save the key as WIF or hex.") from None
+            raise InvalidSettings(
+                "KEY_FILE is not UTF-8 text: save the key as WIF or hex."
+            ) from None
         return LocalSigner(key, settings.network)
     return LocalSigner(settings.key.get_secret_value(), settings.network) if settings.key else None
 
@@ -112,7 +114,9 @@ def _scripts(settings: Settings, signer: Signer | None) -> Scripts | None:
     if scripts.funding == scripts.anchor:
         raise InvalidSettings("FUNDING_ADDRESS and ANCHOR_ADDRESS must differ.")
     if of_key and scripts != of_key:
-        raise InvalidSettings("FUNDING_ADDRESS and ANCHOR_ADDRESS are not the addresses of the key.")
+        raise InvalidSettings(
+            "FUNDING_ADDRESS and ANCHOR_ADDRESS are not the addresses of the key."
+        )
     return scripts
 
 

@@ -34,7 +34,9 @@ def _publish() -> None:
         with current_app.connection_for_write(
             connect_timeout=BROKER_SECONDS, transport_options=impatient
         ) as broker:
-            current_app.send_task("txcoord.tick", connection=broker, retry=False, ignore_result=True)
+            current_app.send_task(
+                "txcoord.tick", connection=broker, retry=False, ignore_result=True
+            )
     except Exception as error:
         log.warning("No worker was woken (%s); the next poll finds the work", type(error).__name__)
         pause = PAUSE_AFTER_FAILURE_SECONDS

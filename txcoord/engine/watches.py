@@ -43,7 +43,9 @@ def _sightings(
     watch: Watch, known: list[Sighting], matches: list[Found], spenders: Mapping[str, Found]
 ) -> Iterator[Sighting]:
     if watch.kind == WatchKind.TXID:
-        yield from (_sighting(watch, each, "", None) for each in matches if each.tx.txid == watch.target)
+        yield from (
+            _sighting(watch, each, "", None) for each in matches if each.tx.txid == watch.target
+        )
     elif watch.kind == WatchKind.OUTPOINT:
         yield _sighting(watch, spenders[watch.target], watch.target, None, spent=True)
     else:

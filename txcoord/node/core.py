@@ -88,7 +88,9 @@ class BitcoinCore:
     def headers(self, heights: Iterable[int], tip: str | None = None) -> list[Header]:
         replies = self._ask([("getblockheader", each) for each in self.hashes(heights, tip)])
         return [
-            Header(r["height"], r["hash"], r.get("previousblockhash", ""), r["mediantime"], r["nTx"])
+            Header(
+                r["height"], r["hash"], r.get("previousblockhash", ""), r["mediantime"], r["nTx"]
+            )
             for r in replies
         ]
 

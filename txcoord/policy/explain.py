@@ -39,7 +39,7 @@ WAITS = {
 OBSTACLES = {
     Obstacle.CEILING: "it has reached the rate ceiling, so it waits for the market to fall",
     Obstacle.MARKET_CAP: (
-        "it has reached the cap relative to the market; give it a deadline and a budget to lift that"
+        "it has reached the cap relative to the market; a deadline with a budget lifts that"
     ),
     Obstacle.BUDGET: "its budget is used up; raise the budget, or it waits for the market to fall",
     Obstacle.DAILY_LIMIT: "the daily limit is used up, so it waits until there is room again",

@@ -66,7 +66,9 @@ def _dry_run(services: Services, tx: Tx, options: Options) -> DryRun:
 
     market = observe_market(view, state, set())
     has_deadline = options.deadline is not None
-    left = view.settings.default_target if options.deadline is None else options.deadline - view.height
+    left = (
+        view.settings.default_target if options.deadline is None else options.deadline - view.height
+    )
     offer, last_chance = (
         max(services.policy.offer(market, Need(blocks, 0, None, has_deadline)), market.floor)
         for blocks in (left, 1)

@@ -113,7 +113,9 @@ class Options(Request):
             raise ValueError("anchor_fields needs anchor, the index of the output")
         if self.not_before is not None:
             if self.not_after is not None and self.not_after < self.not_before:
-                raise ValueError(f"not_after {self.not_after} is before not_before {self.not_before}")
+                raise ValueError(
+                    f"not_after {self.not_after} is before not_before {self.not_before}"
+                )
             if self.deadline is not None and self.deadline <= self.not_before:
                 raise ValueError(
                     f"deadline {self.deadline} cannot be met: with not_before {self.not_before}, "

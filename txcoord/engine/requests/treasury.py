@@ -33,7 +33,9 @@ def add_funding(services: Services, text: str) -> None:
         )
     if utxo.script != script:
         address = address_of(script, settings.network)
-        raise InvalidFunding(f"{outpoint} is foreign: it does not pay the funding address {address}.")
+        raise InvalidFunding(
+            f"{outpoint} is foreign: it does not pay the funding address {address}."
+        )
     if utxo.amount < settings.min_funding:
         raise InvalidFunding(
             f"{outpoint} is too small: it holds {utxo.amount:,} sat, and the minimum is "

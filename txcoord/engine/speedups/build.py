@@ -160,7 +160,13 @@ def _record(wallet: Wallet, needs: Needs, obstacles: Mapping[str, Obstacle | Non
 
 
 def _tell(
-    wallet: Wallet, needs: Needs, notes: Notes, row: Transaction, kind: Kind, about: str, **more: int
+    wallet: Wallet,
+    needs: Needs,
+    notes: Notes,
+    row: Transaction,
+    kind: Kind,
+    about: str,
+    **more: int,
 ) -> None:
     rate = max(needs.offers[row.txid], wallet.rules.relay.floor)
     notes.about(

@@ -1,4 +1,4 @@
-"""Find the transactions that pay less than the fee policy wants, and describe them to the planner."""
+"""Find the transactions that pay less than the policy wants, and describe them to the planner."""
 
 from dataclasses import dataclass, field
 from functools import cache
@@ -95,7 +95,9 @@ def _sift(wallet: Wallet, needs: Needs) -> list[int]:
             if rested or row.bump_requested:
                 wanted = offer(Need(left, waited, FeeRate(speedup.rate), urgent))
         else:
-            grace = settings.grace_blocks if row.anchor is not None else max(1, settings.grace_blocks)
+            grace = (
+                settings.grace_blocks if row.anchor is not None else max(1, settings.grace_blocks)
+            )
             may_bump = urgent or waited >= grace or row.state == State.TO_DISPATCH
 
         if has_deadline and row.anchor is not None and (row.own_rate or 0) < going:
@@ -155,7 +157,9 @@ def _describe(wallet: Wallet, needs: Needs) -> None:
     managed = set(Transaction.objects.filter(txid__in=evicted).values_list("txid", flat=True))
     for outpoint, row in anchors.items():
         # Our own child never evicts a transaction that we were asked to get confirmed.
-        if row.bump_requested and row.waiting or managed.isdisjoint(graph.descendants(rivals[outpoint])):
+        if (row.bump_requested and row.waiting) or managed.isdisjoint(
+            graph.descendants(rivals[outpoint])
+        ):
             needs.parents[row.txid] = _parent(wallet, needs, row, outpoint, rivals[outpoint])
 
 
@@ -173,7 +177,9 @@ def _parent(
     weight = input_weight(bytes.fromhex(row.anchor_script), fields) or 0
     target = (row.broadcast_height or run.height) + settings.default_target
     lifts_cap = row.deadline is not None and row.budget is not None
-    taken = [(o, coin.amount) for o, coin in wallet.rows.items() if wallet.spenders.get(o) in rivals]
+    taken = [
+        (o, coin.amount) for o, coin in wallet.rows.items() if wallet.spenders.get(o) in rivals
+    ]
     return Parent(
         txid=row.txid,
         anchor=Coin(outpoint, row.anchor_amount or 0, weight),

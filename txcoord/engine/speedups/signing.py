@@ -74,7 +74,9 @@ def save(
     bulk.insert_new([Share(speedup=row, txid=txid, amount=each) for txid, each in shares.items()])
     bulk.insert_new(
         [
-            Input(txid=tx.txid, outpoint=str(txin.outpoint), parent_txid=txin.outpoint.txid, own=True)
+            Input(
+                txid=tx.txid, outpoint=str(txin.outpoint), parent_txid=txin.outpoint.txid, own=True
+            )
             for txin in tx.inputs
         ]
     )

@@ -85,7 +85,9 @@ def _keep_lanes(wallet: Wallet, needs: Needs, *, starved: bool) -> None:
     # While a transaction may need a confirmed coin at any moment, the last one stays put.
     lane = settings.min_lane // 2
     has_spare = any(coin.amount >= lane and coin not in due.coins for coin in wallet.free)
-    waiting = Transaction.objects.filter(state__in=UNCONFIRMED, anchor__isnull=False, abandoned=False)
+    waiting = Transaction.objects.filter(
+        state__in=UNCONFIRMED, anchor__isnull=False, abandoned=False
+    )
     if due.purpose == Purpose.MERGE or has_spare or not waiting.exists():
         _build(wallet, needs, due, rate, None)
 

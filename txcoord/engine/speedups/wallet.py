@@ -9,7 +9,6 @@ from txcoord.engine import funding
 from txcoord.engine.context import Pass
 from txcoord.engine.market import observe_market
 from txcoord.models import Coin as CoinRow
-from txcoord.models import Speedup
 from txcoord.policy.fees import market_rate
 from txcoord.policy.readiness import COINBASE_MATURITY
 from txcoord.policy.speedups.values import Child, Coin, Purse, Rules, Urgency
@@ -47,9 +46,9 @@ class Wallet:
             lanes=settings.lanes,
             min_lane=settings.min_lane,
         )
-        self.market_cap = min(
-            self.rules.ceiling, FeeRate(self.rules.market * settings.market_multiple)
-        )
+        # The going rate is a median, so after a jump the latest block is the better guide.
+        going = max([self.rules.market, *self.market.recent[-1:]])
+        self.market_cap = min(self.rules.ceiling, FeeRate(going * settings.market_multiple))
 
     @cached_property
     def rows(self) -> dict[str, CoinRow]:
@@ -70,7 +69,9 @@ class Wallet:
 
     @cached_property
     def free(self) -> tuple[Coin, ...]:
-        return self.coins([(o, row.amount) for o, row in self.rows.items() if o not in self.spenders])
+        return self.coins(
+            [(o, row.amount) for o, row in self.rows.items() if o not in self.spenders]
+        )
 
     @cached_property
     def children(self) -> dict[str, Child]:

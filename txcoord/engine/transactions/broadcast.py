@@ -33,10 +33,14 @@ TOLD = {
 
 def broadcast_transactions(run: Pass) -> None:
     # One that a caller has changed since its review waits for the next pass.
-    queued = Transaction.objects.filter(state=State.TO_DISPATCH, probed=True).exclude(review_height=0)
+    queued = Transaction.objects.filter(state=State.TO_DISPATCH, probed=True).exclude(
+        review_height=0
+    )
     due = queued.filter(Q(retry_height__lte=max(run.height, 1)) | Q(retry_at__lte=Now()))
     for _generation in range(MAX_CLUSTER):
-        ids = list(due.order_by(F("deadline").asc(nulls_last=True), "id").values_list("id", flat=True))
+        ids = list(
+            due.order_by(F("deadline").asc(nulls_last=True), "id").values_list("id", flat=True)
+        )
         entered = 0
         for start in range(0, len(ids), CHUNK):
             place = {id_: number for number, id_ in enumerate(ids[start : start + CHUNK])}

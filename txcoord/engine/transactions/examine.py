@@ -88,7 +88,9 @@ def find_prevouts(view: Snapshot, candidates: Sequence[Candidate]) -> None:
     if parents:
         for parent in view.node.mempool_transactions(parents & view.mempool, view.tip).values():
             for vout, output in enumerate(parent.outputs):
-                found[f"{parent.txid}:{vout}"] = Prevout(output.amount, parent_version=parent.version)
+                found[f"{parent.txid}:{vout}"] = Prevout(
+                    output.amount, parent_version=parent.version
+                )
     awaited = _awaited(parents - view.mempool)
 
     for each in candidates:
@@ -124,7 +126,9 @@ def classify_refusals(view: Snapshot, refused: Mapping[str, Candidate]) -> None:
     """Set `hold` on each by the node's state. One that is in the mempool after all gets none."""
     if not refused:
         return
-    inputs = {txid: [str(txin.outpoint) for txin in each.tx.inputs] for txid, each in refused.items()}
+    inputs = {
+        txid: [str(txin.outpoint) for txin in each.tx.inputs] for txid, each in refused.items()
+    }
     spenders = view.node.spenders({each for spends in inputs.values() for each in spends}, view.tip)
     parents = {
         txin.outpoint.txid

@@ -75,7 +75,9 @@ def _apply(run: Pass, notes: Notes, row: Transaction, facts: Facts) -> None:
 
     for state in route(State(row.state), verdict.state, undone=undone):
         if state == State.FAILED:
-            lost_to = facts.conflict if verdict.failure == Failure.CONFLICT else facts.parent_conflict
+            lost_to = (
+                facts.conflict if verdict.failure == Failure.CONFLICT else facts.parent_conflict
+            )
             if lost_to:
                 row.conflict_txid, row.conflict_height = lost_to.txid, lost_to.height
         if state == State.FINALIZED:
@@ -120,7 +122,12 @@ def _tell_depth(run: Pass, notes: Notes, row: Transaction) -> int | None:
 
 
 def _tell_if_late(notes: Notes, row: Transaction) -> None:
-    if row.height and row.deadline is not None and row.height > row.deadline and not row.miss_notified:
+    if (
+        row.height
+        and row.deadline is not None
+        and row.height > row.deadline
+        and not row.miss_notified
+    ):
         row.miss_notified = True
         blocks_left = row.deadline - row.height
         notes.about(

@@ -6,7 +6,7 @@ from itertools import islice
 
 from txcoord.policy.mempool import Graph
 from txcoord.policy.speedups.drafts import Drafter, Lane, lanes_of, open_change
-from txcoord.policy.speedups.quotes import SEPARATE_CHILD_VSIZE, Quote, Quoter
+from txcoord.policy.speedups.quotes import SEPARATE_CHILD_VSIZE, Quote, Quoter, real_rise
 from txcoord.policy.speedups.values import Child, Decision, Draft, Parent, Plan, Purse, Rules
 from txcoord.policy.units import FeeRate, Sats, fee_for, rate_of
 from txcoord.policy.vocabulary import Obstacle, Purpose
@@ -80,9 +80,11 @@ class _Planner:
         if not parent.may_bump:
             return False
         entry = self.graph.entries[txid]
-        affordable = rate_of(Sats(entry.fee + parent.budget), entry.vsize + parent.anchor.weight // 4)
+        affordable = rate_of(
+            Sats(entry.fee + parent.budget), entry.vsize + parent.anchor.weight // 4
+        )
         target = self.targets[txid] = min(offer, parent.cap, affordable)
-        if target <= paying or target < self.rules.relay.floor:
+        if target < min(offer, real_rise(paying)) or target < self.rules.relay.floor:
             self.decision.obstacles[txid] = self._own_limit(parent, target)
             return False
         return True
@@ -163,20 +165,27 @@ class _Planner:
         target = self.targets[group[0].txid]
         quotes = [quoter.best(draft, target) for draft in drafts]
 
-        def merit(plan: Plan) -> tuple[int, ...]:
-            return (
-                -min(plan.rate, target) // max(1, target // 100),
-                self._is_unwise(plan, group[0]),
-                -len(plan.draft.payers),
-                plan.cost + self._cost_of_those_left(plan, quoter),
-            )
-
-        planned = [(merit(q.plan), n, q.plan, q.obstacle) for n, q in enumerate(quotes) if q.plan]
+        planned = [(quote.plan, quote.obstacle) for quote in quotes if quote.plan]
         if not planned:
             obstacles = [quote.obstacle for quote in quotes]
             # Having no free coin is the cause only if no lane's change could have served.
             return Quote(None, min(obstacles, key=lambda o: (o in SHARED, o == Obstacle.FUNDING)))
-        _, _, plan, obstacle = min(planned)
+
+        # Short of the full offer, rates that are no real rise apart count as the same.
+        best = min(group[0].offer, max(plan.rate for plan, _ in planned))
+        full = best == group[0].offer
+        plan, obstacle = min(
+            (
+                each
+                for each in planned
+                if (each[0].rate if full else real_rise(each[0].rate)) >= best
+            ),
+            key=lambda each: (
+                self._is_unwise(each[0], group[0]),
+                -len(each[0].draft.payers),
+                each[0].cost + self._cost_of_those_left(each[0], quoter),
+            ),
+        )
         if not (lane or obstacle):
             split = quoter.at(self._with_new_lanes(plan, queue), target)
             plan = split if isinstance(split, Plan) else plan

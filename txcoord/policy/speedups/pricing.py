@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from txcoord.policy.mempool import Graph
-from txcoord.policy.speedups.values import Coin, Draft
 from txcoord.policy.readiness import Relay
+from txcoord.policy.speedups.values import Coin, Draft
 from txcoord.policy.units import FeeRate, Sats, fee_for, rate_of
 
 FRAME_WEIGHT = 42  # Version, lock time, the two counts and the segwit marker.
@@ -40,9 +40,7 @@ def speedup_fee(
     package = [parent.txid for parent in draft.parents if parent.outside]
     size, paid = vsize + graph.vsize(package), graph.fee(package)
     evicted_fee = graph.fee(graph.descendants(draft.conflicts))
-    best_rate = max(
-        max(graph.rate({txid}), graph.mining_rate(txid)) for txid in draft.conflicts
-    )
+    best_rate = max(max(graph.rate({txid}), graph.mining_rate(txid)) for txid in draft.conflicts)
     return max(
         fee,
         evicted_fee + fee_for(relay.increment, size) - paid,

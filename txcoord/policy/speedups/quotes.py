@@ -13,6 +13,12 @@ from txcoord.policy.vocabulary import Obstacle
 SEPARATE_CHILD_VSIZE = 110
 """What a child of its own costs a parent over a place in a batch: a frame, a coin, the change."""
 MAX_COINS = 100
+REAL_RISE_PERCENT = 105
+"""Where a limit forbids the full offer, a smaller rise than this is not worth its bytes."""
+
+
+def real_rise(paying: FeeRate) -> FeeRate:
+    return FeeRate(paying * REAL_RISE_PERCENT // 100 + 1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +43,7 @@ class Quoter:
         low = self.rules.relay.floor
         for payer in draft.payers:
             if not payer.outside:
-                low = max(low, FeeRate(self.graph.mining_rate(payer.txid) + 1))
+                low = max(low, real_rise(self.graph.mining_rate(payer.txid)))
         if outcome in (Obstacle.FUNDING, Obstacle.DAILY_LIMIT):
             # Shared money is not emptied for a rate that would not confirm anyway.
             if not draft.payers[0].has_deadline:
