@@ -11,8 +11,14 @@ PATIENT = Retry(attempts=1000, max_delay=15)  # rides out four hours without a s
 
 def reserve_stock(ctx: Context[Order]) -> str:
     if not stock.reserve(ctx.input, ctx.key):
+        ctx.show("cancelled")
         raise Refused(f"Too few of {ctx.input.item!r} are in stock.", code="out_of_stock")
     return ctx.key
+
+
+def release_stock(ctx: Context[Order]) -> None:
+    stock.release(ctx.input, ctx.step_key)
+    ctx.show("cancelled")
 
 
 def charge_card(ctx: Context[Order]) -> str:
@@ -34,7 +40,7 @@ def book_delivery(ctx: Context[Order]) -> str:
 reserve: Step[Order] = Step(
     "reserve",
     reserve_stock,
-    compensate=lambda ctx: stock.release(ctx.input, ctx.step_key),
+    compensate=release_stock,
     blocks_late_effect=True,
     retry=PATIENT,
     label="pending",

@@ -62,6 +62,7 @@ def test_both_styles_take_an_order_the_same_way(driver, choreographed, design, d
     assert topics == ["order.placed"] * choreographed + events.split()
     assert audit.books(981) == dict(topic.split(".") for topic in events.split())
     assert storefront.state_of(981) == ("cancelled" if details else "confirmed")
+    assert choreographed or SAGAS[design].get(981).status().label == storefront.state_of(981)
     assert available() == (100 if details else 99)
 
 
