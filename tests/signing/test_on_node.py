@@ -53,6 +53,14 @@ def test_a_local_key_spends_every_kind_of_anchor(chain, version):
     assert decode(scanned[-1].raw) == child
 
 
+def test_standard_descriptors_recover_a_local_keys_addresses(chain):
+    key = generate_key("regtest")
+    signer = LocalSigner(key, "regtest")
+    for kind, script in [("wpkh", signer.funding_script), ("tr", signer.anchor_script)]:
+        descriptor = chain.rpc("getdescriptorinfo", f"{kind}({key})")["descriptor"]
+        assert chain.rpc("deriveaddresses", descriptor) == [address_of(script, "regtest")]
+
+
 @with_wallets
 def test_a_wallet_spends_its_addresses_and_scripts_that_name_its_keys(chain):
     wallet = new_wallet(chain)
