@@ -2,6 +2,7 @@
 
 import click
 
+from txcoord.cli.backtest import backtest
 from txcoord.cli.group import Commands
 
 
@@ -12,3 +13,6 @@ def main() -> None:
     Exit codes: 0 done; 1 the answer is no; 2 bad input; 3 not found; 4 a service or a setting
     is at fault; 5 timed out.
     """
+
+
+main.add_command(backtest)
