@@ -3,7 +3,7 @@
 import io
 import sys
 from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import BinaryIO, TypeVar
@@ -96,6 +96,8 @@ def _fetch(count: int) -> list[Block]:
 
 
 def _progress(items: Iterable[T], length: int, label: str) -> AbstractContextManager[Iterable[T]]:
+    if not sys.stderr.isatty():
+        return nullcontext(items)
     return click.progressbar(items, length, label, file=sys.stderr)
 
 
