@@ -44,6 +44,10 @@ INSTALLED_APPS = [
 ]
 
 LIGHTNING_NODES = json.loads(os.environ.get("TXCOORD_LIGHTNING_NODES") or "{}")
+LIGHTNING_SWAPS = {
+    "SEED": os.environ.get("TXCOORD_SWAP_SEED", "").strip() or None,
+    **json.loads(os.environ.get("TXCOORD_LIGHTNING_SWAPS") or "{}"),
+}
 
 # Web
 
@@ -135,6 +139,7 @@ CELERY_WORKER_CANCEL_LONG_RUNNING_TASKS_ON_CONNECTION_LOSS = False
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
 CELERY_BEAT_SCHEDULER = "django_celery_beat.schedulers:DatabaseScheduler"
 CELERY_BEAT_SCHEDULE = {
+    "sagas.lightning.refund": {"task": "sagas.lightning.refund", "schedule": 60},
     **SAGA_SCHEDULE,
     **beat_schedule(float(os.environ.get("TXCOORD_POLL_SECONDS", "").strip() or 1)),
 }

@@ -10,5 +10,7 @@ class LightningConfig(AppConfig):
 
     def ready(self) -> None:
         from sagas.contrib.lightning.nodes.registry import check_nodes
+        from sagas.contrib.lightning.swaps.conf import check_terms
 
         checks.register(check_nodes)
+        checks.register(check_terms)

@@ -1,0 +1,131 @@
+"""Pays a hash at most once, for the payment saga and for swaps."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from sagas import Context, NotYet, Refused
+from sagas.contrib.lightning.models import PaidHash
+from sagas.contrib.lightning.nodes import (
+    Capability,
+    DecodedInvoice,
+    LightningNode,
+    NodeRefused,
+    Payment,
+    PaymentState,
+    require,
+)
+from sagas.contrib.lightning.pacing import not_yet
+
+CLOCK_SKEW_SECONDS = 600
+RESEND_SECONDS = 60
+
+
+def require_of(node: LightningNode, *needed: Capability) -> None:
+    try:
+        require(node, *needed)
+    except NodeRefused as error:
+        raise Refused(str(error), code="unsupported") from None
+
+
+def check_payable(invoice: DecodedInvoice, network: str, *, for_seconds: int = 0) -> None:
+    if not invoice.is_for(network):
+        raise Refused(
+            f"The invoice starts with ln{invoice.currency}, and the node is on {network}. "
+            "Ask for an invoice on that network.",
+            code="wrong_network",
+        )
+    if (left := invoice.expires_at - int(time.time())) <= for_seconds:
+        when = f"expired {-left:,} s ago" if left <= 0 else f"expires in {left:,} s"
+        needed = f" that lasts over {for_seconds:,} s" if for_seconds else ""
+        raise Refused(f"The invoice {when}. Ask for a new one{needed}.", code="expired")
+
+
+def check_unpaid(node: LightningNode, payment_hash: str) -> Payment | None:
+    """Refuse a hash that the node pays for somebody else. Returns an earlier failure."""
+    earlier = node.payment(payment_hash)
+    if earlier and earlier.state != PaymentState.FAILED:
+        raise Refused(
+            f"The node already has a {earlier.state} payment of {payment_hash}.", code="duplicate"
+        )
+    return earlier
+
+
+def take_hash(ctx: Context[Any], payment_hash: str) -> None:
+    """For an atomic step. Of all runs, on all nodes, only one gets past this."""
+    holder, _ = PaidHash.objects.get_or_create(
+        payment_hash=payment_hash, defaults={"saga": ctx.saga, "run_id": ctx.id}
+    )
+    if (holder.saga, holder.run_id) != (ctx.saga, ctx.id):
+        raise Refused(f"Another run pays, or has paid, {payment_hash}.", code="duplicate")
+
+
+def free_hash(ctx: Context[Any], payment_hash: str) -> None:
+    PaidHash.objects.filter(payment_hash=payment_hash, saga=ctx.saga, run_id=ctx.id).delete()
+
+
+def send(
+    ctx: Context[Any],
+    node: LightningNode,
+    invoice: DecodedInvoice,
+    *,
+    max_fee_msat: int,
+    max_expiry_height: int | None = None,
+    amount_msat: int | None = None,
+    guard: Callable[[], object] | None = None,
+) -> Payment:
+    """This run's payment, pending or succeeded. It is sent if the node has none.
+
+    `guard` runs just before each send, and may refuse or wait.
+    """
+    unanswered = "replaces" in ctx.memo  # An earlier call may have reached the node, or may yet.
+    if unanswered:
+        replaces, payment = ctx.memo["replaces"], node.payment(invoice.payment_hash)
+    else:
+        payment = check_unpaid(node, invoice.payment_hash)
+        replaces = payment.attempt if payment else None
+    if payment is None or (payment.state, payment.attempt) == (PaymentState.FAILED, replaces):
+        try:
+            if ctx.cancelled and not unanswered:
+                raise Refused("Cancelled before the payment was sent", code="cancelled")
+            check_payable(invoice, node.info().network)
+            if guard:
+                guard()
+            ctx.remember(replaces=replaces)
+            payment = node.pay(
+                invoice.bolt11,
+                max_fee_msat=max_fee_msat,
+                max_expiry_height=max_expiry_height,
+                amount_msat=amount_msat,
+                replaces=replaces,
+            )
+        except (Refused, NodeRefused) as refusal:
+            if unanswered:
+                _outlast(ctx, invoice, refusal)
+            raise Refused(str(refusal), code=getattr(refusal, "code", "node_refused")) from None
+    if payment.state == PaymentState.FAILED:
+        raise Refused(f"The payment failed: {payment.failure}", code=str(payment.failure))
+    return payment
+
+
+def _outlast(ctx: Context[Any], invoice: DecodedInvoice, refusal: Exception) -> None:
+    """A no to this call says nothing of an earlier one, until no node would pay the invoice."""
+    if time.time() <= invoice.expires_at + CLOCK_SKEW_SECONDS:
+        ctx.alarm(
+            "payment_in_doubt",
+            f"A call to pay {invoice.payment_hash} got no answer and left no trace, and it cannot "
+            f"be repeated: {refusal} The run goes on asking until the invoice has expired.",
+        )
+        raise NotYet(
+            f"An unanswered call may still reach the node: {refusal}", seconds=RESEND_SECONDS
+        )
+
+
+def proof_of(ctx: Context[Any], payment: Payment) -> dict[str, Any]:
+    """Wait while the payment is pending."""
+    if payment.state == PaymentState.PENDING:
+        ctx.show("pending")
+        raise not_yet(ctx, "The payment is in flight")
+    if payment.preimage is None:
+        raise LookupError("The node reports a payment that succeeded, without its preimage.")
+    return {"preimage": payment.preimage.hex(), "fee_msat": payment.fee_msat}

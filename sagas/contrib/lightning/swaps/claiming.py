@@ -1,0 +1,115 @@
+"""The side that waits for a lockup and takes it with the preimage."""
+
+from typing import Any
+
+from txcoord.engine.reports import Seen
+
+from sagas import Context, NotYet, Refused
+from sagas.contrib.confirmation import wake_context
+from sagas.contrib.lightning.swaps import rules
+from sagas.contrib.lightning.swaps.contract import CHAIN_POLL_SECONDS, Contract, fresh_height
+from txcoord import State
+from txcoord.rawtx import decode
+
+
+def deep_lockup(ctx: Context[Any], contract: Contract) -> Seen:
+    """The coin that it is safe to pay, or to show the preimage, for. Waits or refuses otherwise."""
+    swap, terms = contract.swap, contract.terms
+    height, last = fresh_height(contract.coordinator), rules.reveal_by(terms, swap.timeout)
+    if height > last:
+        raise _too_late(height, last)
+    coin = next((coin for coin in _claimable(contract) if coin.height <= swap.lock_by), None)
+    if coin and coin.confirmations >= terms.depth:
+        return coin
+    if coin:
+        contract.show(ctx, "confirming_lockup", last)
+        waiting = f"The lockup has {coin.confirmations} of {terms.depth} confirmations"
+    elif height < swap.lock_by or not contract.watched.caught_up:
+        contract.show(ctx, "awaiting_lockup", swap.lock_by)
+        waiting = f"Waiting for exactly {swap.amount_sat:,} sat at {swap.address}"
+    else:
+        raise Refused(
+            f"No coin of exactly {swap.amount_sat:,} sat paid the script by block {swap.lock_by}.",
+            code="no_lockup",
+        )
+    raise NotYet(waiting, seconds=CHAIN_POLL_SECONDS)
+
+
+def await_lockup(ctx: Context[Any]) -> None:
+    if ctx.cancelled:
+        raise Refused("Cancelled while waiting for the lockup", code="cancelled")
+    deep_lockup(ctx, Contract.of(ctx))
+
+
+def claim(
+    ctx: Context[Any], contract: Contract, preimage: bytes, *, secret: bool
+) -> dict[str, str] | None:
+    """Returns once our claim is final, or None once it is lost for good.
+
+    A preimage that is still `secret` is shown only for a deep lockup, and only in time.
+    """
+    swap = contract.swap
+    spends = list(swap.spends.all())
+    statuses = [contract.status(spend.txid) for spend in spends]
+    for spend in spends:
+        if contract.final_spender(spend.outpoint) == spend.txid:
+            contract.show(ctx, "claimed", None)
+            return {"coin": spend.outpoint, "claim_txid": spend.txid}
+    deadline = swap.timeout - contract.terms.margin
+    options = {"deadline": deadline, "since": swap.start_height, "context": wake_context(ctx)}
+    mined = {coin.outpoint for coin in contract.coins}
+    if secret and all(status and not status.attempted for status in statuses):
+        _reveal(ctx, contract, preimage, [spend.txid for spend in spends], options)
+    elif mined.isdisjoint(spend.outpoint for spend in spends) and (coins := _claimable(contract)):
+        # Our first claim, or a reorg has replaced the lockup with another.
+        contract.spend(coins[0].outpoint, swap.amount_sat, preimage, **options)
+    elif any(map(contract.final_spender, mined)) and all(
+        status is None or status.state == State.FAILED for status in statuses
+    ):
+        return None
+    if contract.height >= deadline and not any(status and status.height for status in statuses):
+        ctx.alarm(
+            "swap_claim_late",
+            f"The claim of {swap.address} is not mined, and the other side can refund after "
+            f"block {swap.timeout}. See why in the coordinator, and bump it.",
+        )
+    contract.show(ctx, "claiming", deadline)
+    raise NotYet("Waiting for the claim to be final", seconds=CHAIN_POLL_SECONDS)
+
+
+def _reveal(
+    ctx: Context[Any],
+    contract: Contract,
+    preimage: bytes,
+    unsent: list[str],
+    options: dict[str, Any],
+) -> None:
+    last = rules.reveal_by(contract.terms, contract.swap.timeout)
+    if ctx.cancelled or contract.height > last:
+        # The coordinator refuses the cancel if it has sent the claim meanwhile.
+        if all(map(contract.coordinator.cancel, unsent)):
+            cancelled = Refused("Cancelled before the preimage was shown", code="cancelled")
+            raise cancelled if ctx.cancelled else _too_late(contract.height, last)
+    elif not unsent:
+        coin = deep_lockup(ctx, contract)
+        # The coordinator judges both again at the moment when it first sends the claim.
+        gates = {"not_after": last, "after": {coin.txid: contract.terms.depth}}
+        contract.spend(coin.outpoint, contract.swap.amount_sat, preimage, **gates, **options)
+
+
+def _claimable(contract: Contract) -> list[Seen]:
+    """Unspent coins of the right amount. A miner's reward could not be spent for 100 blocks."""
+    return [
+        coin
+        for coin in contract.coins
+        if coin.amount == contract.swap.amount_sat
+        and coin.outpoint not in contract.spenders
+        and decode(coin.raw).inputs[0].outpoint.txid != "0" * 64
+    ]
+
+
+def _too_late(height: int, last: int) -> Refused:
+    return Refused(
+        f"A claim had to start by block {last} to be safe, and the tip is {height}.",
+        code="too_late",
+    )

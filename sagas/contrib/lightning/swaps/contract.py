@@ -1,0 +1,136 @@
+"""A swap on the chain: the coins that pay its script, and our spends of them."""
+
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, Self
+
+from django.db import transaction
+from txcoord.coordinator import Coordinator
+from txcoord.engine.reports import Seen, Status, Watched
+
+from sagas import Context, NotYet
+from sagas.contrib.lightning.models import Path, Spend, Swap
+from sagas.contrib.lightning.swaps.conf import load_terms
+from sagas.contrib.lightning.swaps.keys import SwapKeys, find_keys
+from sagas.contrib.lightning.swaps.script import Htlc, payout
+from txcoord import NodeError, NotFound
+from txcoord.rawtx import Outpoint, script_of
+
+CHAIN_POLL_SECONDS = 30
+
+
+def htlc_of(swap: Swap) -> Htlc:
+    return Htlc(swap.payment_hash, swap.claim_key, swap.refund_key, swap.timeout)
+
+
+def our_key(swap: Swap) -> str:
+    return swap.claim_key if swap.path == Path.CLAIM else swap.refund_key
+
+
+def fresh_height(coordinator: Coordinator) -> int:
+    """Nothing irreversible is decided on a view that may be behind."""
+    if not coordinator.is_ready() or (height := coordinator.height()) is None:
+        raise NotYet("The coordinator is not level with its node", seconds=2)
+    return height
+
+
+def going_rate(coordinator: Coordinator) -> int:
+    """In whole sat/vB, within the coordinator's ceiling."""
+    settings, market = coordinator.settings, coordinator.funding().market_rate
+    return min(-(-market // 1000) if market else settings.fallback_rate, settings.max_rate)
+
+
+class Contract:
+    """It reads the watch once, so one attempt of a step decides on one view."""
+
+    def __init__(self, swap: Swap) -> None:
+        self.swap = swap
+        self.htlc = htlc_of(swap)
+        self.terms = load_terms()
+        self.coordinator = Coordinator.from_settings()
+
+    @classmethod
+    def of(cls, ctx: Context[Any]) -> Self:
+        return cls(Swap.objects.get(pk=ctx.results["commit"]["swap"]))
+
+    @cached_property
+    def keys(self) -> SwapKeys:
+        return find_keys(self.terms.seeds(), self.swap.key_path, our_key(self.swap))
+
+    @cached_property
+    def height(self) -> int:
+        return self.coordinator.height() or self.swap.start_height
+
+    @cached_property
+    def watched(self) -> Watched:
+        return self.coordinator.watched(self.swap.watch)
+
+    @property
+    def coins(self) -> list[Seen]:
+        """The mined outputs that pay the script, oldest first."""
+        paid = (seen for seen in self.watched.sightings if not seen.spent)
+        return sorted(paid, key=lambda coin: (coin.height, coin.outpoint))
+
+    @property
+    def spenders(self) -> dict[str, Seen]:
+        """The mined spends, by the outpoint that each takes."""
+        return {seen.outpoint: seen for seen in self.watched.sightings if seen.spent}
+
+    def final_spender(self, outpoint: str) -> str | None:
+        spender = self.spenders.get(outpoint)
+        final = spender and spender.confirmations >= self.coordinator.settings.finality_depth
+        return spender.txid if spender and final else None
+
+    def status(self, txid: str) -> Status | None:
+        """None once it has been settled for so long that the coordinator has let it go."""
+        with suppress(NotFound):
+            return self.coordinator.status(txid)
+        return None
+
+    def revealed(self) -> dict[str, str] | None:
+        """The preimage and the coin of a claim, in a block or else in the node's mempool."""
+        for outpoint, spender in self.spenders.items():
+            if preimage := self.htlc.preimage_in(spender.raw):
+                return {"preimage": preimage.hex(), "coin": outpoint, "claim_txid": spender.txid}
+        # A claim that lingers unmined could otherwise outlast the Lightning payment.
+        coins = [Outpoint.parse(spend.outpoint)._asdict() for spend in self.swap.spends.all()]
+        rpc = self.coordinator.node.rpc
+        with suppress(NodeError):
+            for found in rpc.call("gettxspendingprevout", coins) if coins else ():
+                if txid := found.get("spendingtxid"):
+                    raw = bytes.fromhex(rpc.call("getrawtransaction", txid))
+                    if preimage := self.htlc.preimage_in(raw):
+                        coin = f"{found['txid']}:{found['vout']}"
+                        return {"preimage": preimage.hex(), "coin": coin, "claim_txid": txid}
+        return None
+
+    def spend(self, outpoint: str, amount: int, preimage: bytes | None, **options: Any) -> None:
+        """Sign and dispatch our one spend of this coin, unless there is one."""
+        swap, coordinator = self.swap, self.coordinator
+        with transaction.atomic():
+            spend, created = Spend.objects.get_or_create(
+                swap=swap, outpoint=outpoint, defaults={"amount_sat": amount}
+            )
+            if not created:
+                return
+            destination = script_of(swap.destination, swap.network)
+            anchor = script_of(coordinator.anchor_address(), swap.network)
+            if not (outputs := payout(amount, destination, anchor, going_rate(coordinator))):
+                return
+            coin = Outpoint.parse(outpoint)
+            tx = self.htlc.spend(coin, amount, outputs, self.keys.secret, preimage)
+            spend.txid = coordinator.dispatch(
+                tx.raw,
+                anchor=1 if len(outputs) > 1 else None,
+                budget=min(swap.budget_sat, amount // 2),
+                **options,
+            )
+            spend.refund_hex = "" if preimage else tx.raw.hex()
+            spend.save()
+
+    def show(self, ctx: Context[Any], label: str, due_height: int | None) -> None:
+        """Say what the step waits for, and by which block."""
+        if due_height != self.swap.due_height:
+            Swap.objects.filter(pk=self.swap.pk).update(due_height=due_height)
+        left = None if due_height is None else due_height - self.height
+        ctx.show(label, due_height=due_height, blocks_left=left)

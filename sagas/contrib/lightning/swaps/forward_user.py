@@ -1,0 +1,135 @@
+"""Chain to Lightning, for the user: make an invoice, lock coins, and be paid or refunded."""
+
+from typing import Any
+
+from txcoord.coordinator import Coordinator
+
+from sagas import Context, Refused, Saga, Step
+from sagas.contrib.lightning.models import Path, Side
+from sagas.contrib.lightning.nodes import (
+    Capability,
+    InvoiceState,
+    LightningNode,
+    NodeRefused,
+    decode_invoice,
+    get_node,
+)
+from sagas.contrib.lightning.pacing import NODE_TIMEOUT, persistent_step
+from sagas.contrib.lightning.swaps import locking, opening, providers, rules, users
+from sagas.contrib.lightning.swaps.conf import load_terms
+from sagas.contrib.lightning.swaps.contract import fresh_height
+from sagas.contrib.lightning.swaps.messages import ForwardRequest, Offer
+from sagas.contrib.lightning.swaps.script import Htlc
+
+INVOICE_SECONDS = 3 * 24 * 3600
+
+
+class Forward(users.SwapOrder):
+    """Receive `amount_sat` over Lightning. A refund goes to `destination`."""
+
+    external: bool = False  # Another wallet pays the address that the run shows.
+
+
+def prepare(ctx: Context[Forward]) -> dict[str, Any]:
+    order = ctx.input
+    needs = [] if order.external else [Capability.WALLET]
+    return opening.prepare(get_node(order.node), order.amount_sat, needs, order.destination)
+
+
+def create_invoice(ctx: Context[Forward]) -> str:
+    try:
+        invoice = get_node(ctx.input.node).create_invoice(
+            opening.keys_of(ctx).preimage,
+            amount_msat=ctx.input.amount_sat * 1000,
+            expiry_seconds=INVOICE_SECONDS,
+        )
+    except NodeRefused as error:
+        raise Refused(str(error), code="node_refused") from None
+    return invoice.bolt11
+
+
+def cancel_invoice(ctx: Context[Forward]) -> None:
+    if not _close(get_node(ctx.input.node), opening.keys_of(ctx).payment_hash):
+        ctx.alarm(
+            "swap_paid_without_lockup",
+            "The provider paid the invoice although no coins are locked for it. "
+            "The amount is in the node's channels and is owed to the provider.",
+        )
+
+
+def negotiate(ctx: Context[Forward]) -> dict[str, Any]:
+    request = ForwardRequest(
+        invoice=ctx.results["invoice"], refund_key=ctx.results["prepare"]["key"]
+    )
+    offer = providers.ask(ctx, lambda provider: provider.forward(request))
+    height = fresh_height(Coordinator.from_settings())
+    final_cltv = decode_invoice(request.invoice).min_final_cltv
+    rules.check_offer(load_terms(), offer, _htlc(ctx, offer), height, final_cltv)
+    rules.check_price(offer.amount_sat * 1000, ctx.input.amount_sat, ctx.input.max_fee_sat)
+    rules.check_covers(offer, ctx.input.amount_sat)
+    return offer.model_dump()
+
+
+def commit(ctx: Context[Forward]) -> dict[str, Any]:
+    offer = Offer(**ctx.results["negotiate"])
+    return opening.commit(ctx, Side.USER, Path.REFUND, _htlc(ctx, offer), offer)
+
+
+def lock(ctx: Context[Forward]) -> dict[str, str]:
+    """One step from the lockup to its end, so that no undo begins while the provider can pay."""
+    lockup, node = locking.Lockup(ctx), get_node(ctx.input.node)
+    contract, payment_hash = lockup.contract, lockup.swap.payment_hash
+    lockup.send()
+    ending = lockup.follow()
+    # Only our node could give the preimage away, and it does so only when it is paid.
+    if not isinstance(ending, dict):
+        waiting = ending or lockup.wait()
+        invoice = node.invoice(payment_hash)
+        paid = invoice is not None and invoice.state == InvoiceState.SETTLED
+        too_late = contract.height > rules.reveal_by(contract.terms, lockup.swap.timeout)
+        if not paid and (ending or too_late or ctx.cancelled):
+            paid = not _close(node, payment_hash)
+        if not paid:
+            raise waiting
+        ending = {"preimage": contract.keys.preimage.hex()}
+    contract.show(ctx, "claimed", None)
+    return ending
+
+
+def _close(node: LightningNode, payment_hash: str) -> bool:
+    """False if the invoice was paid first."""
+    try:
+        node.cancel_invoice(payment_hash)
+    except NodeRefused:
+        invoice = node.invoice(payment_hash)
+        if invoice is None or invoice.state != InvoiceState.SETTLED:
+            raise
+        return False
+    return True
+
+
+def _htlc(ctx: Context[Forward], offer: Offer) -> Htlc:
+    keys = opening.keys_of(ctx)
+    return Htlc(keys.payment_hash, offer.key, keys.public, offer.timeout)
+
+
+forward_swap = Saga(
+    "forward_swap",
+    input=Forward,
+    validate=users.validate,
+    output=opening.summary,
+    steps=[
+        Step("prepare", prepare, nothing_to_undo="It only reads", timeout=NODE_TIMEOUT),
+        Step("invoice", create_invoice, compensate=cancel_invoice, timeout=NODE_TIMEOUT),
+        Step("negotiate", negotiate, nothing_to_undo="An offer lapses", label="negotiating"),
+        Step("commit", commit, atomic=True, nothing_to_undo="The script stays watched"),
+        Step(
+            "fund",
+            locking.fund,
+            compensate=locking.release,
+            when=lambda ctx: not ctx.input.external,
+            timeout=NODE_TIMEOUT,
+        ),
+        persistent_step("lock", lock, pivot=True, irreversible="The provider has paid"),
+    ],
+)

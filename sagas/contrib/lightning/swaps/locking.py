@@ -1,0 +1,182 @@
+"""The side that locks coins, and refunds whatever pays the script and is not claimed."""
+
+import logging
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from django.db import transaction
+from django.db.models import Exists, OuterRef
+from django.dispatch import receiver
+from txcoord.signals import notified
+
+from sagas import Context, NotYet, Refused
+from sagas.contrib.confirmation import dispatch_once, wake_context
+from sagas.contrib.lightning.models import Path, Spend, Swap
+from sagas.contrib.lightning.nodes import NodeRefused, Output, get_node
+from sagas.contrib.lightning.pacing import not_yet
+from sagas.contrib.lightning.swaps.contract import Contract, fresh_height, going_rate
+from sagas.contrib.lightning.swaps.script import ANCHOR_SAT
+from txcoord import Kind, State
+from txcoord.models import Notification, Sighting
+
+logger = logging.getLogger("sagas")
+
+
+def fund(ctx: Context[Any]) -> dict[str, Any]:
+    """Have the node's wallet sign the lockup. Nothing is sent."""
+    contract = Contract.of(ctx)
+    locked = Output(contract.swap.address, contract.swap.amount_sat)
+    anchor = Output(contract.coordinator.anchor_address(), ANCHOR_SAT)
+    try:
+        signed = get_node(ctx.input.node).fund(
+            _wallet_key(ctx), [locked, anchor], fee_rate_sat_vb=going_rate(contract.coordinator)
+        )
+    except NodeRefused as error:
+        raise Refused(str(error), code="wallet_refused") from None
+    return {
+        "raw": signed.raw,
+        "coin": f"{signed.txid}:{signed.index_of(locked)}",
+        "anchor": signed.index_of(anchor),
+    }
+
+
+def release(ctx: Context[Any]) -> None:
+    get_node(ctx.input.node).release(_wallet_key(ctx))
+
+
+def _wallet_key(ctx: Context[Any]) -> str:
+    # A run's id may come again in another database, and the wallet would remember it.
+    return f"swap-{ctx.results['commit']['address']}"
+
+
+class Lockup:
+    """One look at the coins of a run's `lock` step. With no `fund` step, somebody else locks."""
+
+    def __init__(self, ctx: Context[Any]) -> None:
+        self.ctx = ctx
+        self.contract = Contract.of(ctx)
+        self.swap = self.contract.swap
+        self.funded: dict[str, Any] | None = ctx.results.get("fund")
+        self.send_by = self.swap.lock_by - self.contract.terms.confirm_blocks
+        self.refund_by = self.swap.timeout + self.contract.terms.confirm_blocks
+        self.txid = self.funded["coin"].split(":")[0] if self.funded else None
+
+    def send(self, guard: Callable[[], object] | None = None) -> None:
+        """Dispatch the lockup and its refund in one commit. `guard` may refuse just before."""
+        ctx, contract, funded = self.ctx, self.contract, self.funded
+        if funded is None or self.swap.spends.filter(outpoint=funded["coin"]).exists():
+            return
+        if ctx.cancelled:
+            raise Refused("Cancelled before any coin was locked", code="cancelled")
+        if (height := fresh_height(contract.coordinator)) > self.send_by:
+            raise Refused(
+                f"The lockup had to be sent by block {self.send_by}, and the tip is {height}.",
+                code="too_late",
+            )
+        if guard:
+            guard()
+        lockup = {
+            "raw_tx": funded["raw"],
+            "anchor": funded["anchor"],
+            "deadline": height + contract.terms.confirm_blocks,
+            "not_after": self.send_by,
+            "budget": self.swap.budget_sat,
+            "since": self.swap.start_height,
+        }
+        with transaction.atomic():
+            dispatch_once(ctx, lambda: lockup)
+            _refund(contract, funded["coin"], self.swap.amount_sat, wake_context(ctx))
+
+    def follow(self) -> dict[str, str] | Refused | None:
+        """A claim; a refusal once no coin can be claimed any more; or None, to wait.
+
+        It follows the script: the lockup may have been replaced, and more coins may have come.
+        """
+        contract = self.contract
+        # Before the watch is read, so that the watch is at least as recent as this answer.
+        awaited = self._is_awaited()
+        level = contract.coordinator.is_ready() and contract.watched.caught_up
+        for coin in contract.coins:
+            _refund(contract, coin.outpoint, coin.amount or 0, wake_context(self.ctx))
+        if claim := contract.revealed():
+            return claim
+        worthless = {spend.outpoint for spend in self.swap.spends.filter(txid="")}
+        coins = [coin.outpoint for coin in contract.coins if coin.outpoint not in worthless]
+        if awaited or not level or not all(map(contract.final_spender, coins)):
+            return None
+        contract.show(self.ctx, "refunded" if coins else "not_locked", None)
+        if coins:
+            return Refused("The swap timed out, and its coins are refunded.", code="refunded")
+        if self.ctx.cancelled:
+            return Refused("Cancelled before any coin was locked", code="cancelled")
+        return Refused("No lockup was mined in time.", code="no_lockup")
+
+    def wait(self) -> NotYet:
+        contract, swap = self.contract, self.swap
+        if contract.height >= self.refund_by and len(contract.spenders) < max(
+            1, len(contract.coins)
+        ):
+            self.ctx.alarm(
+                "swap_refund_late",
+                f"The coins at {swap.address} are neither claimed nor refunded, and the refund "
+                f"was due by block {self.refund_by}. See why in the coordinator, and bump it.",
+            )
+        if contract.height >= swap.timeout:
+            contract.show(self.ctx, "refunding", self.refund_by)
+            return not_yet(self.ctx, "Waiting for the refund to be final")
+        if contract.coins:
+            contract.show(self.ctx, "locked", swap.timeout)
+            return not_yet(self.ctx, "Waiting for the other side, or for the timeout")
+        contract.show(self.ctx, "locking", swap.lock_by)
+        return not_yet(
+            self.ctx, f"Waiting for {swap.amount_sat:,} sat to be mined to {swap.address}"
+        )
+
+    def _is_awaited(self) -> bool:
+        """Whether a lockup may still be mined. One that is no longer wanted is withdrawn."""
+        contract, coordinator = self.contract, self.contract.coordinator
+        if self.funded is None or self.txid is None:
+            return not self.ctx.cancelled and contract.height < self.swap.lock_by
+        if (status := contract.status(self.txid)) is None:
+            return False
+        unwanted = self.ctx.cancelled or contract.height > self.send_by
+        if unwanted and status.state == State.TO_DISPATCH and not status.attempted:
+            coordinator.cancel(self.txid)
+            status = coordinator.status(self.txid)
+        if status.state == State.FAILED and not status.attempted:
+            coordinator.cancel(self.swap.spends.get(outpoint=self.funded["coin"]).txid)
+        return status.state not in (State.FINALIZED, State.FAILED)
+
+
+def _refund(contract: Contract, outpoint: str, amount: int, context: Any = None) -> None:
+    """The coordinator holds it until the timeout, and drops it if the coin is claimed."""
+    swap = contract.swap
+    due = max(swap.timeout, contract.height) + contract.terms.confirm_blocks
+    contract.spend(
+        outpoint,
+        amount,
+        None,
+        # Anyone can send small coins here, and they must not outrank other deadlines.
+        deadline=due if amount >= swap.amount_sat // 2 else None,
+        since=swap.start_height,
+        context=context,
+    )
+
+
+def refund_new_coins() -> None:
+    """Sign a refund for each coin that has none, also long after its swap has ended."""
+    signed = Spend.objects.filter(swap__watch=OuterRef("watch__key"), outpoint=OuterRef("outpoint"))
+    coins = Sighting.objects.filter(spent=False, watch__key__startswith=f"swap:{Path.REFUND}:")
+    found = coins.exclude(Exists(signed)).values_list("watch__key", "outpoint", "amount")
+    for watch, outpoint, amount in found:
+        try:
+            _refund(Contract(Swap.objects.get(watch=watch)), outpoint, amount or 0)
+        except Exception:  # One swap's lost seed must not keep the others' coins locked.
+            logger.exception("Cannot sign a refund of %s", outpoint)
+
+
+@receiver(notified)
+def refund_on_sight(notifications: Iterable[Notification], **_: Any) -> None:
+    watches = (note.data["watch"] for note in notifications if note.kind == Kind.WATCH_SEEN)
+    if any(watch.startswith(f"swap:{Path.REFUND}:") for watch in watches):
+        refund_new_coins()

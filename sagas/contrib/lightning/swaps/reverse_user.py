@@ -1,0 +1,137 @@
+"""Lightning to chain, for the user: pay a held invoice, and claim the provider's lockup."""
+
+from typing import Any
+
+from txcoord.coordinator import Coordinator
+
+from sagas import Context, Hold, Refused, Saga, Step
+from sagas.contrib.lightning.models import Path, Side
+from sagas.contrib.lightning.nodes import (
+    Capability,
+    Payment,
+    PaymentState,
+    decode_invoice,
+    get_node,
+)
+from sagas.contrib.lightning.pacing import NODE_TIMEOUT, not_yet, persistent_step
+from sagas.contrib.lightning.payments import sending
+from sagas.contrib.lightning.swaps import claiming, opening, providers, rules, users
+from sagas.contrib.lightning.swaps.conf import load_terms
+from sagas.contrib.lightning.swaps.contract import Contract, fresh_height
+from sagas.contrib.lightning.swaps.messages import Offer, ReverseRequest
+from sagas.contrib.lightning.swaps.script import Htlc
+
+
+class Reverse(users.SwapOrder):
+    """Claim `amount_sat` to `destination`, less the claim's own fee and anchor."""
+
+
+def prepare(ctx: Context[Reverse]) -> dict[str, Any]:
+    order, needs = ctx.input, [Capability.FEE_LIMIT, Capability.EXPIRY_LIMIT]
+    return opening.prepare(get_node(order.node), order.amount_sat, needs, order.destination)
+
+
+def negotiate(ctx: Context[Reverse]) -> dict[str, Any]:
+    terms, order, keys = load_terms(), ctx.input, opening.keys_of(ctx)
+    request = ReverseRequest(
+        payment_hash=keys.payment_hash, claim_key=keys.public, amount_sat=order.amount_sat
+    )
+    offer = providers.ask(ctx, lambda provider: provider.reverse(request))
+    rules.check_offer(terms, offer, _htlc(ctx, offer), fresh_height(Coordinator.from_settings()), 0)
+    rules.check_covers(offer, order.amount_sat)
+    if offer.invoice is None:
+        raise Refused("The provider's offer has no invoice.", code="wrong_invoice")
+    invoice = decode_invoice(offer.invoice)
+    rules.check_reverse_invoice(terms, invoice, keys.payment_hash)
+    rules.check_price(invoice.amount_to_pay(None), order.amount_sat, order.max_fee_sat)
+    sending.check_payable(invoice, ctx.results["prepare"]["network"])
+    return offer.model_dump()
+
+
+def commit(ctx: Context[Reverse]) -> dict[str, Any]:
+    offer = Offer(**ctx.results["negotiate"])
+    return opening.commit(ctx, Side.USER, Path.CLAIM, _htlc(ctx, offer), offer)
+
+
+def pay(ctx: Context[Reverse]) -> dict[str, int]:
+    """Done once the payment is under way. Without our preimage, nobody can take it."""
+    contract, order = Contract.of(ctx), ctx.input
+    invoice = decode_invoice(ctx.results["negotiate"]["invoice"])
+    contract.show(ctx, "routing", contract.swap.lock_by)
+    sending.send(
+        ctx,
+        get_node(order.node),
+        invoice,
+        max_fee_msat=(order.amount_sat + order.max_fee_sat) * 1000 - invoice.amount_to_pay(None),
+        max_expiry_height=contract.swap.start_height + contract.terms.max_blocks,
+    )
+    return {"invoice_msat": invoice.amount_to_pay(None)}
+
+
+def await_return(ctx: Context[Reverse]) -> None:
+    """Only the provider, or the payment's own time lock, can hand the payment back."""
+    contract, payment = Contract.of(ctx), _payment(ctx)
+    if payment and payment.state == PaymentState.PENDING:
+        last = contract.swap.start_height + contract.terms.max_blocks
+        contract.show(ctx, "awaiting_return", last)
+        raise not_yet(ctx, "The provider still holds the payment")
+    if payment and payment.state == PaymentState.SUCCEEDED:
+        raise Hold(
+            f"The provider took the payment, and our claim of {contract.swap.address} lost to its "
+            "refund. Book the loss and resolve the run."
+        )
+    contract.show(ctx, "returned", None)
+
+
+def await_lockup(ctx: Context[Reverse]) -> None:
+    payment = _payment(ctx)
+    if payment and payment.state == PaymentState.FAILED:
+        raise Refused(f"The payment failed: {payment.failure}", code=str(payment.failure))
+    claiming.await_lockup(ctx)
+
+
+def claim(ctx: Context[Reverse]) -> dict[str, str]:
+    contract = Contract.of(ctx)
+    if claimed := claiming.claim(ctx, contract, contract.keys.preimage, secret=True):
+        return claimed | {"preimage": contract.keys.preimage.hex()}
+    raise Refused("The provider's refund was mined in place of our claim.", code="claim_lost")
+
+
+def settle(ctx: Context[Reverse]) -> dict[str, Any]:
+    """The coins are ours. This learns what the route cost."""
+    payment = _payment(ctx)
+    if payment is None or payment.state == PaymentState.FAILED:
+        ctx.alarm(
+            "swap_claimed_without_payment",
+            "We have the coins, and the provider let our payment go. The amount is owed to it.",
+        )
+        return {"fee_msat": 0, "invoice_msat": 0}
+    proof = sending.proof_of(ctx, payment)
+    ctx.show("claimed")
+    return proof
+
+
+def _payment(ctx: Context[Reverse]) -> Payment | None:
+    return get_node(ctx.input.node).payment(ctx.results["commit"]["payment_hash"])
+
+
+def _htlc(ctx: Context[Reverse], offer: Offer) -> Htlc:
+    keys = opening.keys_of(ctx)
+    return Htlc(keys.payment_hash, keys.public, offer.key, offer.timeout)
+
+
+reverse_swap = Saga(
+    "reverse_swap",
+    input=Reverse,
+    validate=users.validate,
+    output=opening.summary,
+    steps=[
+        Step("prepare", prepare, nothing_to_undo="It only reads", timeout=NODE_TIMEOUT),
+        Step("negotiate", negotiate, nothing_to_undo="An offer lapses", label="negotiating"),
+        Step("commit", commit, atomic=True, nothing_to_undo="The script stays watched"),
+        persistent_step("pay", pay, compensate=await_return),
+        persistent_step("await_lockup", await_lockup, nothing_to_undo="The provider refunds"),
+        persistent_step("claim", claim, pivot=True, irreversible="The preimage is public"),
+        persistent_step("settle", settle, refusable=False, nothing_to_undo="It only reads"),
+    ],
+)

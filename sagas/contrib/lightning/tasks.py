@@ -1,0 +1,9 @@
+from celery import shared_task
+
+from sagas.contrib.lightning.swaps.locking import refund_new_coins
+
+
+@shared_task(name="sagas.lightning.refund", ignore_result=True)
+def refund() -> None:
+    """For beat. It finds the coins whose notification was lost with a worker."""
+    refund_new_coins()
