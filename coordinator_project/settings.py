@@ -27,6 +27,7 @@ def _switch(name: str, *, default: bool) -> bool:
 
 
 SECRET_KEY = os.environ.get("DJANGO_SECRET_KEY", "")  # Django refuses to use an empty one
+SECRET_KEY_FALLBACKS = _listed("DJANGO_SECRET_KEY_FALLBACKS")
 DEBUG = False
 ALLOWED_HOSTS = _listed("DJANGO_ALLOWED_HOSTS", "localhost 127.0.0.1")
 

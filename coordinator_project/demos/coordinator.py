@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 import click
+from bitcoin.core import COIN
 
 from coordinator_project.stack import Stack
 from txcoord import Coordinator, Kind, State
-from txcoord.models import ChainState, Speedup
-from txcoord.policy.vocabulary import SpeedupState
+from txcoord.models import ChainState
 from txcoord.testing import Chain, Tx, wait_until
 
 OWN_RATE, CALM, SPIKE = 2, 10, 40  # sat/vB
-GRACE, DEADLINE = 2, 6  # blocks
+DEADLINE = 6  # blocks
 FUNDING = 250_000
 
 
@@ -28,18 +28,17 @@ class Story:
         self.set_the_scene()
         self.hand_over()
         first = self.sit_until_lifted()
-        last = self.outbid_a_rising_market(first)
+        self.outbid_a_rising_market(first)
         self.reorg()
+        child = self.only_child()
         self.finalize()
-        self.settle_up(last)
+        self.settle_up(child)
 
     def set_the_scene(self) -> None:
-        self.funding = self.chain.pay(self.coordinator.funding_address(), FUNDING)
-        self.coordinator.add_funding(self.funding)
-        self.chain.fill_mempool(CALM)
-        for _ in range(6):
-            self.mine(CALM)
-        self.say(f"Blocks are full at {CALM} sat/vB. The coordinator holds {FUNDING:,} sat.")
+        self.chain.fill_mempool(CALM, blocks=7)
+        self.chain.mine(6)
+        self.catch_up()
+        self.say(f"Blocks are full at {CALM} sat/vB.")
 
     def hand_over(self) -> None:
         self.deadline = self.chain.height + DEADLINE
@@ -51,17 +50,21 @@ class Story:
         self.say(f"Three transactions at {OWN_RATE} sat/vB are sent, due by block {self.deadline}.")
 
     def sit_until_lifted(self) -> str:
-        for _ in range(GRACE):
-            require(self.children() == {None}, "nothing pays for them yet")
-            self.mine(CALM)
-            require(self.depths() == {0}, "they are left out of the block")
-            self.say("They sit: the miner fills the block with better-paying ones.")
+        self.mine(CALM)
+        require(self.depths() == {0} and self.children() == {None}, "they are left out, unaided")
+        require(bool(self.told(Kind.FUNDING_SHORT)), "the coordinator asks for funding")
+        self.say("They sit while better-paying ones are mined. The coordinator asks for funding.")
+        deposit = [(self.coordinator.funding_address(), FUNDING)]
+        self.chain.send(self.chain.build(rate=2 * CALM, outputs=deposit))
+        self.mine(CALM)
+        require(self.depths() == {0}, "they are left out again")
+        self.say(f"They still sit. The operator's {FUNDING:,} sat arrive.")
         child = self.only_child()
         require(self.rate(child) >= CALM, "the child lifts them to the market")
         self.say(f"One child lifts all three {self.describe(child)}")
         return child
 
-    def outbid_a_rising_market(self, first: str) -> str:
+    def outbid_a_rising_market(self, first: str) -> None:
         self.chain.fill_mempool(SPIKE)
         self.say(f"The market rises to {SPIKE} sat/vB.")
         child = first
@@ -71,7 +74,7 @@ class Story:
                 break
             old, child = child, self.only_child()
             if child == old:
-                self.say(f"Left out. With {self.deadline - self.chain.height} to go, it waits.")
+                self.say(f"Left out. {self.deadline - self.chain.height} blocks remain, so it waits.")
             else:
                 require(old not in self.chain.mempool(), "the old child is gone")
                 self.say(f"Left out. The child is replaced, lifting them {self.describe(child)}")
@@ -79,7 +82,6 @@ class Story:
         require(self.depths() == {1} == {self.chain.confirmations(child)}, "all are mined in time")
         self.expect(State.CONFIRMED)
         self.say("All three confirm, in time.")
-        return child
 
     def reorg(self) -> None:
         self.chain.reorg(1)
@@ -89,7 +91,6 @@ class Story:
         self.say("A reorg undoes that block. The application is told.")
 
     def finalize(self) -> None:
-        self.last_child = self.only_child()
         self.mine(SPIKE)
         require(self.depths() == {1}, "they are mined again")
         self.expect(State.CONFIRMED)
@@ -102,11 +103,11 @@ class Story:
         self.say(f"Finalized, {depth} blocks deep.")
 
     def settle_up(self, child: str) -> None:
-        mined = self.chain.transaction(self.last_child)
+        mined = self.chain.transaction(child)
         paid = {parent: self.coordinator.status(parent.txid).paid for parent in self.parents}
         held = self.coordinator.funding().held
         require(sum(paid.values()) == mined["fee"], "the books equal the child's fee")
-        require(held == sum(out["value"] for out in mined["vout"]) * 10**8, "the change is held")
+        require(held == sum(out["value"] for out in mined["vout"]) * COIN, "the change is held")
         click.echo("\ntransaction  own fee  speedup")
         for parent, share in paid.items():
             click.echo(f"{parent.txid[:8]}     {parent.fee:7,}  {share:7,}")
@@ -122,16 +123,16 @@ class Story:
     def catch_up(self) -> None:
         """Wait until the workers have done all that they will do about the newest block."""
         tip = self.chain.rpc("getbestblockhash")
-        done = ChainState.objects.filter(block_hash=tip, level=True, lease_expires_at=None)
-        unsent = Speedup.objects.filter(state=SpeedupState.TO_DISPATCH)
-        wait_until(lambda: done.exists() and not unsent.exists(), "the workers")
+        wait_until(ChainState.objects.filter(fingerprint__startswith=tip).exists, "the workers")
 
-    def expect(self, state: State, told: Kind | None = None) -> None:
+    def expect(self, state: State, kind: Kind | None = None) -> None:
         states = {self.coordinator.status(txid).state for txid in self.txids}
         require(states == {state}, f"the coordinator calls them {state}")
-        if told:
-            notes = self.coordinator.pending()
-            require({n.txid for n in notes if n.kind == told} == self.txids, f"each is {told}")
+        if kind:
+            require(self.told(kind) == self.txids, f"each has the notification {kind}")
+
+    def told(self, kind: Kind) -> set[str]:
+        return {note.txid for note in self.coordinator.pending() if note.kind == kind}
 
     @property
     def txids(self) -> set[str]:
@@ -150,7 +151,7 @@ class Story:
 
     def rate(self, child: str) -> Fraction:
         entry = self.chain.rpc("getmempoolentry", child)
-        return Fraction(int(entry["fees"]["ancestor"] * 10**8), entry["ancestorsize"])
+        return Fraction(int(entry["fees"]["ancestor"] * COIN), entry["ancestorsize"])
 
     def describe(self, child: str) -> str:
         fee = self.chain.transaction(child)["fee"]
@@ -172,12 +173,12 @@ def require(holds: bool, claim: str) -> None:
 def main(argv: Sequence[str]) -> int:
     argparse.ArgumentParser(prog="demo coordinator", description=__doc__).parse_args(argv)
     click.echo("Starting PostgreSQL, Redis, a regtest node, beat and two workers ...", err=True)
-    # By default a speedup comes at once. The grace shows what happens without one.
-    with Stack(env={"TXCOORD_GRACE_BLOCKS": str(GRACE)}) as stack:
+    with Stack() as stack:
         stack.fleet.start(workers=2, beat=True)
         try:
             Story(stack.chain).tell()
         except (Disagreement, TimeoutError) as error:
-            click.echo(f"{stack.fleet.output()}\nThe story does not hold: {error}", err=True)
+            click.echo(stack.fleet.output()[-4000:], err=True)
+            click.echo(f"The story does not hold here: {error}", err=True)
             return 1
     return 0
