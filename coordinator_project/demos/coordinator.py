@@ -2,7 +2,6 @@
 
 import argparse
 from collections.abc import Sequence
-from fractions import Fraction
 
 import click
 from bitcoin.core import COIN
@@ -10,6 +9,7 @@ from bitcoin.core import COIN
 from coordinator_project.stack import Stack
 from txcoord import Coordinator, Kind, State
 from txcoord.models import ChainState
+from txcoord.policy.units import FeeRate, Sats, rate_of, show_rate
 from txcoord.testing import Chain, Tx, wait_until
 
 OWN_RATE, CALM, SPIKE = 2, 10, 40  # sat/vB
@@ -28,11 +28,10 @@ class Story:
         self.set_the_scene()
         self.hand_over()
         first = self.sit_until_lifted()
-        self.outbid_a_rising_market(first)
-        self.reorg()
-        child = self.only_child()
+        mined = self.outbid_a_rising_market(first)
+        last = self.reorg(mined)
         self.finalize()
-        self.settle_up(child)
+        self.settle_up(last)
 
     def set_the_scene(self) -> None:
         self.chain.fill_mempool(CALM, blocks=7)
@@ -60,11 +59,11 @@ class Story:
         require(self.depths() == {0}, "they are left out again")
         self.say(f"They still sit. The operator's {FUNDING:,} sat arrive.")
         child = self.only_child()
-        require(self.rate(child) >= CALM, "the child lifts them to the market")
+        require(self.rate(child) >= 1000 * CALM, "the child lifts them to the market")
         self.say(f"One child lifts all three {self.describe(child)}")
         return child
 
-    def outbid_a_rising_market(self, first: str) -> None:
+    def outbid_a_rising_market(self, first: str) -> str:
         self.chain.fill_mempool(SPIKE)
         self.say(f"The market rises to {SPIKE} sat/vB.")
         child = first
@@ -77,18 +76,22 @@ class Story:
                 self.say(f"Left out. {self.deadline - self.chain.height} blocks remain, so it waits.")
             else:
                 require(old not in self.chain.mempool(), "the old child is gone")
-                self.say(f"Left out. The child is replaced, lifting them {self.describe(child)}")
+                self.say(f"Left out. The child is replaced {self.describe(child)}")
         require(child != first, "the first child was replaced")
         require(self.depths() == {1} == {self.chain.confirmations(child)}, "all are mined in time")
         self.expect(State.CONFIRMED)
         self.say("All three confirm, in time.")
+        return child
 
-    def reorg(self) -> None:
+    def reorg(self, mined: str) -> str:
         self.chain.reorg(1)
         self.catch_up()
         require(self.depths() == {0} and self.txids <= self.chain.mempool(), "they are unconfirmed")
         self.expect(State.IN_MEMPOOL, Kind.REORGED)
         self.say("A reorg undoes that block. The application is told.")
+        if (child := self.only_child()) != mined:
+            self.say(f"Now late, so the child is replaced again {self.describe(child)}")
+        return child
 
     def finalize(self) -> None:
         self.mine(SPIKE)
@@ -149,13 +152,13 @@ class Story:
         require(child is not None and not others, "one child spends all three anchors")
         return str(child)
 
-    def rate(self, child: str) -> Fraction:
+    def rate(self, child: str) -> FeeRate:
         entry = self.chain.rpc("getmempoolentry", child)
-        return Fraction(int(entry["fees"]["ancestor"] * COIN), entry["ancestorsize"])
+        return rate_of(Sats(int(entry["fees"]["ancestor"] * COIN)), entry["ancestorsize"])
 
     def describe(self, child: str) -> str:
         fee = self.chain.transaction(child)["fee"]
-        return f"to {round(self.rate(child))} sat/vB for {fee:,} sat ({child[:8]})."
+        return f"({show_rate(self.rate(child))} for {fee:,} sat)."
 
     def say(self, line: str) -> None:
         click.echo(f"block {self.chain.height}  {line}")
