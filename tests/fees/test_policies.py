@@ -61,7 +61,14 @@ def test_a_jump_from_5_to_60_is_met_in_time(history, has_deadline):
 
 @pytest.mark.parametrize("recent", [[], [60_000], [5000] * 288])
 def test_a_far_deadline_sits_out_a_spike(recent):
-    assert offer(market(recent, mempool=60_000), 100) <= 5200
+    assert offer(market(recent, mempool=60_000), 100) == FLOOR
+
+
+@pytest.mark.parametrize(
+    ("mempool", "offered"), [(FLOOR, FLOOR), (4000, 5000), (5200, 5200), (5201, FLOOR)]
+)
+def test_a_patient_offer_is_made_only_where_it_is_needed_and_can_win(mempool, offered):
+    assert offer(market([5000] * 30, mempool=mempool), 10) == offered
 
 
 def test_empty_blocks_in_a_calm_market_cause_no_escalation():
@@ -77,7 +84,7 @@ def test_a_parent_at_the_going_rate_is_left_alone_until_its_last_block(left):
 
 
 def test_a_tiny_raise_is_made_only_where_the_offer_has_no_margin():
-    now = market([10_000] * 30, mempool=20_000)
+    now = market([10_000] * 29 + [20_000])
     assert offer(now, 10, last=10_200) == 10_200
     assert offer(now, 10, last=10_000) == 10_400
     assert offer(now, 2, last=19_900) == 20_000

@@ -79,9 +79,9 @@ class DeadlinePolicy:
     """Wait for a cheap block while there is time, and pay what it takes at the end.
 
     With 10 blocks left, it looks back 30. If the fifth cheapest of those took 8 sat/vB, it
-    offers 8.32, or less if the mempool asks for less. The look-back shrinks with the time left,
-    so the offer climbs. With two blocks left and the last block at 20, it offers 20. With one
-    left, or late, it offers 1.75 times the greater of that and the going rate: 35.
+    offers 8.32, unless the mempool shows that to be futile. The look-back shrinks with the time
+    left, so the offer climbs. With two blocks left and the last block at 20, it offers 20. With
+    one left, or late, it offers 1.75 times the greater of that and the going rate: 35.
 
     No offer builds on the one before, so waiting alone never raises it.
     """
@@ -113,10 +113,12 @@ class DeadlinePolicy:
             return FeeRate(max(latest, market_rate(market)) * percent // 100)
         if need.blocks_left == 2:
             return latest
-        enough_now = market.mempool or latest
         if len(market.recent) < LATEST_BLOCKS and need.blocks_left <= LATEST_BLOCKS:
-            return enough_now  # little time, and nothing to suggest that waiting pays
-        return min(self._bargain(market, need.blocks_left), enough_now)
+            return market.mempool or latest  # little time, and nothing to suggest that waiting pays
+        bargain = self._bargain(market, need.blocks_left)
+        if market.mempool is not None and not market.floor < market.mempool <= bargain:
+            return market.floor  # the next block takes anything, or would not take the bargain
+        return min(bargain, latest)
 
     def _bargain(self, market: Market, blocks_left: int) -> FeeRate:
         """A rate that a few of the blocks left should take, if they are like those before."""
