@@ -32,7 +32,7 @@ DEBUG = False
 ALLOWED_HOSTS = _listed("DJANGO_ALLOWED_HOSTS", "localhost 127.0.0.1")
 
 INSTALLED_APPS = [
-    "django.contrib.admin",
+    "coordinator_project.admin_site.AdminConfig",
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.sessions",
@@ -42,6 +42,7 @@ INSTALLED_APPS = [
     "txcoord",
     "sagas",
     "sagas.contrib.lightning",
+    "sagas.contrib.monitoring",
 ]
 
 LIGHTNING_NODES = json.loads(os.environ.get("TXCOORD_LIGHTNING_NODES") or "{}")

@@ -137,15 +137,17 @@ class Coordinator:
 
     def is_ready(self) -> bool:
         """Whether a recent pass has decided against the block that is the node's tip now."""
+        try:
+            return self.was_level() and self.node.best_hash() == ChainState.current().block_hash
+        except NodeError:
+            return False
+
+    def was_level(self) -> bool:
+        """Whether a recent pass was level with the node. This does not ask the node."""
         state = ChainState.current()
         limit = max(STALE_AFTER_SECONDS, 2 * cycle.POLLS_PER_PASS * self.settings.poll_seconds)
         recently = timezone.now() - timedelta(seconds=limit)
-        if not (state.level and state.last_pass_at and state.last_pass_at > recently):
-            return False
-        try:
-            return self.node.best_hash() == state.block_hash
-        except NodeError:
-            return False
+        return bool(state.level and state.last_pass_at and state.last_pass_at > recently)
 
     def height(self) -> int | None:
         """The tip of the chain view; None before the first pass."""

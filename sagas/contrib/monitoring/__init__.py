@@ -1,0 +1,1 @@
+"""Puts sagas on the coordinator's dashboard and into its metrics."""

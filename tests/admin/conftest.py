@@ -1,0 +1,28 @@
+import itertools
+
+import pytest
+from django.contrib.auth.models import Permission, User
+from django.test import Client
+
+
+@pytest.fixture
+def staff(transactional_db):
+    """`staff("view_dashboard")` is a logged-in client with just those permissions."""
+    numbers = itertools.count(1)
+
+    def log_in(*codenames, all_but=None):
+        user = User.objects.create_user(f"operator{next(numbers)}", is_staff=True)
+        granted = Permission.objects.filter(codename__in=codenames)
+        if all_but is not None:
+            granted = Permission.objects.exclude(codename=all_but)
+        user.user_permissions.set(granted)
+        client = Client()
+        client.force_login(user)
+        return client
+
+    return log_in
+
+
+@pytest.fixture
+def operator(staff):
+    return staff(all_but="")

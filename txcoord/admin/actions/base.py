@@ -1,0 +1,115 @@
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from django import forms
+from django.db.models import Model
+from django.http import HttpRequest
+from django.urls import reverse
+
+from txcoord.coordinator import Coordinator
+from txcoord.models import AuditEntry
+
+Values = dict[str, Any]  # A form's cleaned data, which must be plain JSON.
+Facts = list[tuple[str, str]]
+
+ACTIONS: dict[str, type["Action"]] = {}
+
+
+class Action(ABC):
+    """With a `warning`, nothing happens until the operator has seen `facts` and confirmed."""
+
+    name: ClassVar[str]
+    title: ClassVar[str]
+    permission: ClassVar[str]
+    model: ClassVar[type[Model] | None] = None  # What it acts on, if on one record.
+    form: ClassVar[type[forms.Form] | None] = None
+    intro: ClassVar[str] = ""
+    warning: ClassVar[str] = ""
+
+    def __init_subclass__(cls) -> None:
+        if hasattr(cls, "name"):
+            ACTIONS[cls.name] = cls
+
+    def __init__(self, coordinator: Coordinator, record: Any) -> None:
+        self.coordinator = coordinator
+        self.record = record
+
+    @classmethod
+    def permits(cls, request: HttpRequest) -> bool:
+        return request.user.has_perm(f"txcoord.{cls.permission}")
+
+    @classmethod
+    def suits(cls, record: Any) -> bool:
+        """Whether to offer a button. The coordinator decides whether it is allowed."""
+        return True
+
+    def initial(self) -> Values:
+        return {}
+
+    def background(self) -> Facts:
+        """What the operator should know before filling in the form or confirming."""
+        return []
+
+    def facts(self, values: Values) -> Facts:
+        """What is about to happen."""
+        return self.background()
+
+    def subject(self, values: Values) -> str:
+        return "" if self.record is None else str(self.record)
+
+    def audited(self, values: Values) -> Values:
+        return values
+
+    def next_url(self, values: Values) -> str:
+        if self.record is None:
+            return reverse("admin:txcoord_dashboard_changelist")
+        return reverse(
+            f"admin:txcoord_{self.record._meta.model_name}_change", args=[self.record.pk]
+        )
+
+    @abstractmethod
+    def perform(self, values: Values) -> str:
+        """Do it, and say what came of it."""
+
+
+class Declined(Exception):
+    """The coordinator said no and stored a notification about it, which must be kept."""
+
+
+@dataclass(frozen=True)
+class Button:
+    title: str
+    url: str
+
+
+def buttons(
+    request: HttpRequest, actions: Iterable[type[Action]], record: Model | None = None
+) -> list[Button]:
+    offered = (action for action in actions if action.permits(request) and action.suits(record))
+    return [Button(action.title, _url(request, action, record)) for action in offered]
+
+
+def _url(request: HttpRequest, action: type[Action], record: Model | None) -> str:
+    if action.model and record:
+        return reverse("admin:txcoord_action", args=[action.name, record.pk])
+    # A remedy that acts on no record leads back to the one that asked for it.
+    query = {"next": request.path} if record else None
+    return reverse("admin:txcoord_action", args=[action.name], query=query)
+
+
+def audit(
+    request: HttpRequest,
+    action: str,
+    outcome: str,
+    subject: str = "",
+    details: Values | None = None,
+) -> None:
+    AuditEntry.objects.create(
+        actor=request.user.get_username(),
+        action=action,
+        subject=subject,
+        details=details or {},
+        outcome=outcome,
+    )

@@ -1,0 +1,141 @@
+"""Actions on the funding and on spending it."""
+
+from uuid import uuid4
+
+from django import forms
+
+from txcoord.admin.actions.base import Action, Facts, Values
+from txcoord.admin.actions.fields import WholeNumber
+from txcoord.admin.display import number, sats, words
+from txcoord.models import Alarm, Transaction, Withdrawal
+from txcoord.monitoring import trouble
+
+
+class CoinForm(forms.Form):
+    outpoint = forms.CharField(
+        label="Coin", help_text="txid:vout of an output that pays this address.", max_length=200
+    )
+
+
+class AddFunding(Action):
+    name = "add_funding"
+    title = "Add funding"
+    permission = "add_funding"
+    form = CoinForm
+    intro = (
+        "Pay the funding address. A deposit is found by itself and used once it is confirmed. "
+        "To have one checked now, or to add an older coin, name it here."
+    )
+
+    def background(self) -> Facts:
+        return [
+            ("Funding address", self.coordinator.funding_address()),
+            ("Available", sats(self.coordinator.funding().available)),
+        ]
+
+    def subject(self, values: Values) -> str:
+        return str(values["outpoint"]).lower()
+
+    def perform(self, values: Values) -> str:
+        self.coordinator.add_funding(values["outpoint"])
+        return "The coin is added, and will be used once it is confirmed."
+
+
+class WithdrawForm(forms.Form):
+    address = forms.CharField(max_length=200)
+    amount = WholeNumber("Amount", "In satoshis. The fee comes on top.")
+    everything = forms.BooleanField(label="Withdraw everything", required=False)
+
+    def clean(self) -> Values:
+        values = self.cleaned_data
+        if not self.errors and (values["amount"] is None) != values.pop("everything"):
+            raise forms.ValidationError("Give an amount or tick “everything”, but not both.")
+        # The key goes into the confirmation, so that confirming twice withdraws once.
+        return {**values, "key": f"admin-{uuid4()}"}
+
+
+class Withdraw(Action):
+    name = "withdraw"
+    title = "Withdraw"
+    permission = "withdraw_funding"
+    form = WithdrawForm
+    warning = "Check the address. Once the withdrawal is sent, it cannot be called back."
+
+    def background(self) -> Facts:
+        wanting = Transaction.objects.filter(trouble.WANTED, anchor__isnull=False)
+        return [
+            ("Available", sats(self.coordinator.funding().available)),
+            ("Transactions that may need it", number(wanting.count())),
+        ]
+
+    def facts(self, values: Values) -> Facts:
+        return [
+            ("To", values["address"]),
+            ("Amount", _amount(values["amount"])),
+            *self.background(),
+        ]
+
+    def subject(self, values: Values) -> str:
+        return str(values["key"])
+
+    def perform(self, values: Values) -> str:
+        self.coordinator.withdraw(values["address"], values["amount"], key=values["key"])
+        return f"A withdrawal of {_amount(values['amount'])} to {values['address']} is queued."
+
+
+def _amount(amount: int | None) -> str:
+    return "everything" if amount is None else sats(amount)
+
+
+class CancelWithdrawal(Action):
+    name = "cancel_withdrawal"
+    title = "Cancel the withdrawal"
+    permission = "withdraw_funding"
+    model = Withdrawal
+    warning = "The funding stays with the coordinator."
+
+    @classmethod
+    def suits(cls, record: Withdrawal) -> bool:
+        return not record.cancelled and not record.txid
+
+    def background(self) -> Facts:
+        return [("To", self.record.address), ("Amount", _amount(self.record.amount))]
+
+    def perform(self, values: Values) -> str:
+        self.coordinator.cancel_withdrawal(self.record.key)
+        return "The withdrawal is cancelled."
+
+
+class PauseForm(forms.Form):
+    reason = forms.CharField(help_text="For whoever finds it paused.", max_length=200)
+
+
+class Pause(Action):
+    name = "pause"
+    title = "Pause spending"
+    permission = "pause_spending"
+    form = PauseForm
+    intro = (
+        "Transactions are still sent and tracked, but none is sped up, so deadlines may be missed."
+    )
+
+    def perform(self, values: Values) -> str:
+        self.coordinator.pause(values["reason"])
+        return "Spending is paused."
+
+
+class Resume(Action):
+    name = "resume"
+    title = "Resume spending"
+    permission = "resume_spending"
+    warning = (
+        "Speedups start again at once. "
+        "This also clears the alarms about a deep reorg, pruned blocks and moved funding."
+    )
+
+    def background(self) -> Facts:
+        return [(words(alarm.code), alarm.message) for alarm in Alarm.objects.order_by("id")]
+
+    def perform(self, values: Values) -> str:
+        self.coordinator.resume()
+        return "Spending is resumed."

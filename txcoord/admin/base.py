@@ -1,0 +1,122 @@
+"""A list that stays quick, over records that nobody may edit."""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import or_
+from typing import TYPE_CHECKING, Any
+
+from django.contrib import admin
+from django.db.models import Model, Q, QuerySet
+from django.http import HttpRequest, HttpResponse
+
+from txcoord.admin import display
+from txcoord.admin.actions import Action, buttons
+
+if TYPE_CHECKING:
+    ModelAdmin = admin.ModelAdmin[Any]
+else:
+    ModelAdmin = admin.ModelAdmin
+
+ID_START = re.compile(r"[0-9a-f]{4,64}(:[0-9]+)?")
+UNMISTAKABLE = 16  # So many hex digits that match an id mean that id.
+
+
+def column(field: str, show: Callable[[Any], str], title: str = "") -> Callable[[Model], str]:
+    """A list column. It sorts by nothing, since most fields have no index."""
+
+    def cell(row: Model) -> str:
+        value = getattr(row, field)
+        return display.NOTHING if value in (None, "") else show(value)
+
+    cell.__name__ = field
+    return admin.display(description=title or field.replace("_", " "))(cell)
+
+
+class RecordAdmin(ModelAdmin):
+    """`search_ids` match by their start, on an index; `search_fields` are searched as usual."""
+
+    search_ids: Sequence[str] = ()
+    hidden: Sequence[str] = ()  # Never loaded, shown or filtered by.
+    list_actions: Sequence[type[Action]] = ()
+    row_actions: Sequence[type[Action]] = ()
+
+    actions = None
+    change_form_template = "txcoord/record.html"
+    change_list_template = "txcoord/list.html"
+    list_per_page = 50
+    ordering: Any = ["-pk"]
+    show_facets = admin.ShowFacets.NEVER
+    show_full_result_count = False
+
+    class Media:
+        css = {"all": ["txcoord/admin.css"]}
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: object = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: object = None) -> bool:
+        return False
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
+        return super().get_queryset(request).defer(*self.hidden)
+
+    def get_exclude(self, request: HttpRequest, obj: object = None) -> list[str]:
+        return list(self.hidden)
+
+    def get_fields(self, request: HttpRequest, obj: object = None) -> Any:
+        shown = (field.name for field in self.opts.concrete_fields)
+        return self.fields or [name for name in shown if name not in self.hidden]
+
+    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
+        # Django takes any field as a filter in the URL, which would spell a witness out.
+        offered = (entry[0] if isinstance(entry, tuple) else entry for entry in self.list_filter)
+        return lookup.split("__")[0] in [
+            getattr(entry, "parameter_name", entry) for entry in offered
+        ]
+
+    def get_search_fields(self, request: HttpRequest) -> list[str]:
+        return [*self.search_fields] or [*self.search_ids]
+
+    def get_search_results(
+        self, request: HttpRequest, queryset: QuerySet[Any], search_term: str
+    ) -> tuple[QuerySet[Any], bool]:
+        term = search_term.strip().lower()
+        by_text, duplicates = super().get_search_results(request, queryset, search_term)
+        if not self.search_ids or not ID_START.fullmatch(term):
+            return by_text, duplicates
+        starts = (Q(**{f"{field}__startswith": term}) for field in self.search_ids)
+        by_id = queryset.filter(reduce(or_, starts))
+        if not self.search_fields or (len(term) >= UNMISTAKABLE and by_id.exists()):
+            return by_id, False
+        return by_id | by_text, duplicates
+
+    def changelist_view(
+        self, request: HttpRequest, extra_context: dict[str, Any] | None = None
+    ) -> HttpResponse:
+        context = {
+            "title": str(self.opts.verbose_name_plural).capitalize(),
+            "buttons": buttons(request, self.list_actions),
+        }
+        return super().changelist_view(request, context | (extra_context or {}))
+
+    def render_change_form(
+        self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
+    ) -> HttpResponse:
+        context["title"] = str(self.opts.verbose_name).capitalize()
+        context["buttons"] = buttons(request, self.row_actions, context["original"])
+        return super().render_change_form(request, context, *args, **kwargs)
+
+
+class ByTxidAdmin(RecordAdmin):
+    """A record's page also opens with its txid in place of its id."""
+
+    def get_object(
+        self, request: HttpRequest, object_id: str, from_field: str | None = None
+    ) -> Any:
+        if re.fullmatch("[0-9a-fA-F]{64}", object_id):
+            return super().get_object(request, object_id.lower(), "txid")
+        return super().get_object(request, object_id, from_field)

@@ -1,0 +1,117 @@
+"""The first page: what is stuck, why, and what to press."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django.contrib import admin, messages
+from django.core.exceptions import PermissionDenied
+from django.db.models import F
+from django.http import HttpRequest, HttpResponse
+from django.template.response import TemplateResponse
+from django.urls import URLPattern, path
+
+from txcoord.admin import actions
+from txcoord.admin.base import RecordAdmin
+from txcoord.admin.chart import fee_chart
+from txcoord.admin.panels import collecting_panels
+from txcoord.admin.transactions import remedy
+from txcoord.coordinator import Coordinator
+from txcoord.errors import InvalidSettings
+from txcoord.models import Dashboard, Transaction
+from txcoord.monitoring import trouble
+from txcoord.monitoring.health import Check, Level, judge, worst
+from txcoord.monitoring.snapshot import Snapshot, take_snapshot
+from txcoord.policy.vocabulary import AlarmCode
+
+TROUBLES_LISTED = 6
+CLEARED_BY_RESUME = {
+    AlarmCode.SPENDING_PAUSED: "spending",
+    AlarmCode.DEEP_REORG: "spending",
+    AlarmCode.BLOCKS_PRUNED: "node",
+    AlarmCode.FUNDING_MOVED: "funding",
+}
+
+
+@admin.register(Dashboard)
+class DashboardAdmin(RecordAdmin):
+    def get_urls(self) -> list[URLPattern]:
+        guard = self.admin_site.admin_view
+        act = guard(actions.action_view(self.admin_site))
+        return [
+            path("", guard(self.changelist_view), name="txcoord_dashboard_changelist"),
+            path("<slug:name>/", act, name="txcoord_action"),
+            path("<slug:name>/<int:pk>/", act, name="txcoord_action"),
+        ]
+
+    def changelist_view(
+        self, request: HttpRequest, extra_context: dict[str, Any] | None = None
+    ) -> HttpResponse:
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        return _dashboard(self.admin_site, request)
+
+
+def dashboard_index(site: admin.AdminSite) -> Callable[[HttpRequest], HttpResponse]:
+    """A view for the admin's own URL. Whoever may not see the dashboard gets the usual index."""
+
+    def index(request: HttpRequest) -> HttpResponse:
+        if request.user.has_perm("txcoord.view_dashboard"):
+            return _dashboard(site, request)
+        return site.index(request)
+
+    return site.admin_view(index)
+
+
+def _dashboard(site: admin.AdminSite, request: HttpRequest) -> HttpResponse:
+    try:
+        coordinator = Coordinator.from_settings()
+    except InvalidSettings as error:
+        messages.error(request, str(error))
+        return site.index(request)
+    snapshot = take_snapshot(coordinator)
+    checks = judge(snapshot)
+    problems = sorted(
+        (check for check in checks if check.level is not Level.OK),
+        key=lambda check: check.level is not Level.FAILING,
+    )
+    sent = collecting_panels.send(sender=DashboardAdmin, request=request)
+    panels = [panel for _, panel in sent if panel]
+    calm = not (problems or snapshot.troubles["any"] or any(panel.total for panel in panels))
+    offered = [actions.Submit, actions.Resume if snapshot.funding.paused else actions.Pause]
+    context = {
+        **site.each_context(request),
+        "title": "Dashboard",
+        "buttons": actions.buttons(request, offered),
+        "funding_buttons": actions.buttons(request, [actions.AddFunding, actions.Withdraw]),
+        "snapshot": snapshot,
+        "checks": {check.name: check for check in checks},
+        "calm": calm,
+        "level": Level.FAILING if worst(checks) is Level.FAILING else Level.WARNING,
+        "problems": [(check, _fixes(request, check, snapshot)) for check in problems],
+        "troubles": _troubles(request, coordinator, snapshot),
+        "panels": panels,
+        "chart": fee_chart(snapshot.chain.height),
+    }
+    request.current_app = site.name
+    return TemplateResponse(request, "txcoord/dashboard.html", context)
+
+
+def _fixes(request: HttpRequest, check: Check, snapshot: Snapshot) -> list[actions.Button]:
+    if any(CLEARED_BY_RESUME.get(AlarmCode(code)) == check.name for code in snapshot.alarms):
+        return actions.buttons(request, [actions.Resume])
+    if check.name == "funding" and snapshot.funding.address:
+        return actions.buttons(request, [actions.AddFunding])
+    return []
+
+
+def _troubles(
+    request: HttpRequest, coordinator: Coordinator, snapshot: Snapshot
+) -> list[dict[str, Any]]:
+    if not request.user.has_perm("txcoord.view_transaction"):
+        return []
+    troubled = trouble.conditions(snapshot.chain.height)["any"]
+    urgent = Transaction.objects.filter(troubled).order_by(F("deadline").asc(nulls_last=True), "id")
+    return [
+        {"status": coordinator.status(row.txid), "remedy": remedy(request, row)}
+        for row in urgent.defer("versions")[:TROUBLES_LISTED]
+    ]

@@ -1,0 +1,61 @@
+"""How values read on a page. All that is not built by `format_html` is escaped as text."""
+
+import json
+
+from django.template.defaultfilters import truncatechars
+from django.urls import reverse
+from django.utils.html import format_html
+from django.utils.safestring import SafeString
+
+from txcoord.policy.units import FeeRate, show_rate
+
+NOTHING = "\N{EN DASH}"
+BRIEF_LENGTH = 60
+
+
+def number(value: int | None) -> str:
+    return NOTHING if value is None else f"{value:,}"
+
+
+def sats(amount: int | None) -> str:
+    return NOTHING if amount is None else f"{amount:,} sat"
+
+
+def rate(per_kvb: int | None) -> str:
+    return NOTHING if per_kvb is None else show_rate(FeeRate(per_kvb))
+
+
+def words(name: str) -> str:
+    return name.replace("_", " ").capitalize()
+
+
+def short(identifier: str) -> str:
+    """A txid or an outpoint by its two ends."""
+    return f"{identifier[:8]}…{identifier[58:]}" if len(identifier) >= 64 else identifier
+
+
+def brief(value: object) -> str:
+    """The start of a JSON value."""
+    return (
+        "" if value is None else truncatechars(json.dumps(value, ensure_ascii=False), BRIEF_LENGTH)
+    )
+
+
+def pretty(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, indent=2)
+
+
+def code(identifier: str) -> SafeString:
+    return format_html('<code title="{}">{}</code>', identifier, short(identifier))
+
+
+def badge(name: str) -> SafeString:
+    return format_html('<span class="tc-badge tc-is-{}">{}</span>', name, words(name))
+
+
+def page_of(model_name: str, key: object) -> str:
+    return reverse(f"admin:txcoord_{model_name}_change", args=[key])
+
+
+def link(model_name: str, txid: str) -> SafeString:
+    return format_html('<a href="{}">{}</a>', page_of(model_name, txid), code(txid))

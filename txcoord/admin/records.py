@@ -1,0 +1,193 @@
+"""The lists of everything but transactions."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest, HttpResponse
+from django.urls import URLPattern, path
+from django.views.decorators.http import require_safe
+
+from txcoord import models
+from txcoord.admin import actions
+from txcoord.admin.base import ByTxidAdmin, RecordAdmin, column
+from txcoord.admin.display import badge, brief, code, link, number, rate, sats, words
+from txcoord.coordinator import Coordinator
+
+TXID = column("txid", code)
+TRANSACTION = column("txid", lambda txid: link("transaction", txid), "transaction")
+OUTPOINT = column("outpoint", code)
+AMOUNT = column("amount", sats)
+HEIGHT = column("height", number)
+
+
+@admin.register(models.Speedup)
+class SpeedupAdmin(ByTxidAdmin):
+    hidden = ["raw"]
+    list_display = [
+        TXID,
+        column("purpose", words),
+        column("state", badge),
+        column("fee", sats),
+        column("rate", rate),
+        column("market_rate", rate, "market then"),
+        HEIGHT,
+        "created_at",
+    ]
+    list_filter = ["state", "purpose"]
+    search_ids = ["txid"]
+    search_fields = ["anchors", "funding"]
+    search_help_text = "Its txid, or that of a parent or a funding coin."
+
+
+@admin.register(models.Share)
+class ShareAdmin(RecordAdmin):
+    list_display = ["id", TRANSACTION, AMOUNT, column("speedup", lambda s: link("speedup", s.txid))]
+    list_select_related = ["speedup"]
+    search_ids = ["txid"]
+
+
+@admin.register(models.Input)
+class InputAdmin(RecordAdmin):
+    list_display = [OUTPOINT, column("txid", code, "spender"), "own"]
+    search_ids = ["outpoint", "txid"]
+
+
+@admin.register(models.Coin)
+class CoinAdmin(RecordAdmin):
+    list_actions = [actions.AddFunding, actions.Withdraw]
+    list_display = [OUTPOINT, AMOUNT, HEIGHT, column("spent_height", number), "created_at"]
+    list_filter = [("spent_height", admin.EmptyFieldListFilter)]
+    search_ids = ["outpoint"]
+
+
+@admin.register(models.Withdrawal)
+class WithdrawalAdmin(RecordAdmin):
+    list_actions = [actions.Withdraw]
+    row_actions = [actions.CancelWithdrawal]
+    list_display = ["key", "address", AMOUNT, "cancelled", column("txid", code, "final in")]
+    search_fields = ["key", "address", "txid"]
+
+
+@admin.register(models.LedgerEntry)
+class LedgerAdmin(RecordAdmin):
+    change_list_template = "txcoord/ledger.html"
+    list_display = [
+        column("reference", code),
+        column("kind", words),
+        AMOUNT,
+        column("txid", code, "served"),
+        HEIGHT,
+        "booked_at",
+    ]
+    list_filter = ["kind"]
+    search_ids = ["txid", "reference"]
+
+    def get_urls(self) -> list[URLPattern]:
+        export = self.admin_site.admin_view(require_safe(lambda request: self.export(request)))
+        return [path("export/", export, name="txcoord_ledger_export"), *super().get_urls()]
+
+    def export(self, request: HttpRequest) -> HttpResponse:
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        response: Any = HttpResponse(
+            content_type="text/csv; charset=utf-8",
+            headers={"Content-Disposition": 'attachment; filename="ledger.csv"'},
+        )
+        Coordinator.from_settings().export_ledger(response)
+        actions.audit(request, "export_ledger", "Exported the ledger.")
+        return response  # type: ignore[no-any-return]
+
+
+@admin.register(models.Notification)
+class NotificationAdmin(RecordAdmin):
+    row_actions = [actions.Redeliver]
+    list_display = [
+        "id",
+        column("kind", words),
+        TXID,
+        column("context", brief),
+        HEIGHT,
+        "created_at",
+    ]
+    list_filter = ["kind"]
+    search_ids = ["txid"]
+    search_fields = ["context"]
+
+
+@admin.register(models.Consumer)
+class ConsumerAdmin(RecordAdmin):
+    row_actions = [actions.RemoveConsumer]
+    list_display = ["name", "backlog", "created_at"]
+    search_fields = ["name"]
+
+    def backlog(self, consumer: models.Consumer) -> str:
+        return number(Coordinator.from_settings().backlog(consumer.name))
+
+
+@admin.register(models.Acknowledgement)
+class AcknowledgementAdmin(RecordAdmin):
+    list_display = ["id", "consumer", column("notification_id", str, "notification"), "created_at"]
+    list_select_related = ["consumer"]
+    search_fields = ["consumer__name", "=notification__id"]
+
+
+@admin.register(models.Alarm)
+class AlarmAdmin(RecordAdmin):
+    list_display = [column("code", words), "message", "created_at"]
+    search_fields = ["code", "message"]
+
+
+@admin.register(models.Watch)
+class WatchAdmin(RecordAdmin):
+    list_display = ["key", "kind", column("context", brief), "created_at"]
+    list_filter = ["kind"]
+    search_ids = ["target"]
+    search_fields = ["key", "context"]
+
+
+@admin.register(models.Sighting)
+class SightingAdmin(RecordAdmin):
+    hidden = ["raw"]
+    list_display = [TXID, "watch", OUTPOINT, "spent", AMOUNT, HEIGHT]
+    list_select_related = ["watch"]
+    search_ids = ["txid", "outpoint"]
+    search_fields = ["watch__key"]
+
+
+@admin.register(models.Block)
+class BlockAdmin(RecordAdmin):
+    list_display = [HEIGHT, "hash", column("rate", rate), "contested"]
+    search_fields = ["=height", "^hash"]
+
+
+@admin.register(models.Spend)
+class SpendAdmin(RecordAdmin):
+    list_display = [OUTPOINT, column("txid", code, "spender"), HEIGHT]
+    ordering = ["-height"]
+    search_ids = ["outpoint", "txid"]
+
+
+@admin.register(models.ChainState)
+class ChainStateAdmin(RecordAdmin):
+    list_display = ["network", HEIGHT, "node_height", "level", "last_pass_at", "lease_holder"]
+    search_fields = ["network", "lease_holder"]
+
+
+@admin.register(models.Heartbeat)
+class HeartbeatAdmin(RecordAdmin):
+    list_display = ["worker", "seen_at"]
+    ordering = ["-seen_at"]
+    search_fields = ["worker"]
+
+
+@admin.register(models.AuditEntry)
+class AuditAdmin(RecordAdmin):
+    list_display = [
+        "created_at",
+        "actor",
+        column("action", words),
+        column("subject", code),
+        "outcome",
+    ]
+    search_fields = ["actor", "action", "subject", "details"]

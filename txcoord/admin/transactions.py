@@ -1,0 +1,102 @@
+"""The list of transactions, and the page that explains one."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+
+from txcoord.admin import actions
+from txcoord.admin.base import ByTxidAdmin, column
+from txcoord.admin.display import NOTHING, badge, brief, code, number, words
+from txcoord.admin.picture import draw_family
+from txcoord.admin.timeline import timeline
+from txcoord.coordinator import Coordinator
+from txcoord.models import ChainState, Share, Transaction
+from txcoord.monitoring import trouble
+from txcoord.policy.vocabulary import Obstacle
+
+SPEEDUPS_LISTED = 20
+
+REMEDIES: dict[str, type[actions.Action]] = {
+    Obstacle.FUNDING: actions.AddFunding,
+    Obstacle.BUDGET: actions.Amend,
+    Obstacle.MARKET_CAP: actions.Amend,  # A deadline with a budget lifts the cap.
+    Obstacle.PAUSED: actions.Resume,
+}
+
+
+def remedy(request: HttpRequest, transaction: Transaction) -> list[actions.Button]:
+    """The one thing to press for it, if there is one."""
+    action = REMEDIES.get(transaction.obstacle)
+    return actions.buttons(request, [action] if action else [], transaction)
+
+
+def troubles() -> dict[str, Any]:
+    return trouble.conditions(ChainState.current().height)
+
+
+class TroubleFilter(admin.SimpleListFilter):
+    title = "trouble"
+    parameter_name = "trouble"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> Iterable[tuple[str, str]]:
+        return [
+            ("any", "Any trouble"),
+            ("stuck", "Stuck"),
+            ("at_risk", "Deadline at risk"),
+            ("missed", "Deadline missed"),
+        ]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        condition = troubles().get(self.value() or "")
+        return queryset.filter(condition) if condition else queryset
+
+
+@admin.register(Transaction)
+class TransactionAdmin(ByTxidAdmin):
+    change_form_template = "txcoord/transaction.html"
+    hidden = ["versions", "registered"]  # A witness may hold a preimage that is still secret.
+    list_actions = [actions.Submit]
+    row_actions = [actions.Bump, actions.Amend, actions.Cancel, actions.Abandon]
+    list_display = [
+        column("txid", code),
+        column("state", badge),
+        "held_by",
+        column("deadline", number),
+        column("height", number, "mined at"),
+        column("context", brief),
+        "created_at",
+    ]
+    list_filter = [TroubleFilter, "state"]
+    search_ids = ["txid"]
+    search_fields = ["context"]
+    search_help_text = "The start of a txid, or any text in a context."
+
+    @admin.display(description="reason")
+    def held_by(self, transaction: Transaction) -> str:
+        return words(transaction.failure or transaction.obstacle or transaction.waiting) or NOTHING
+
+    def render_change_form(
+        self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
+    ) -> HttpResponse:
+        transaction: Transaction = context["original"]
+        shares = list(
+            Share.objects.filter(txid=transaction.txid)
+            .select_related("speedup")
+            .defer("speedup__raw")
+            .order_by("-speedup_id")[:SPEEDUPS_LISTED]
+        )
+        context.update(
+            status=Coordinator.from_settings().status(transaction.txid),
+            troubled=Transaction.objects.filter(troubles()["any"], pk=transaction.pk).exists(),
+            market_rate=ChainState.current().market_rate,
+            remedy=remedy(request, transaction),
+            shares=shares,
+            picture=draw_family(transaction, [share.speedup for share in shares]),
+            timeline=timeline(
+                transaction, audited=request.user.has_perm("txcoord.view_auditentry")
+            ),
+        )
+        return super().render_change_form(request, context, *args, **kwargs)

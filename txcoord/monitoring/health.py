@@ -1,0 +1,177 @@
+"""The health report: what is wrong and how to fix it. It needs no beat, worker, Redis or node."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import timedelta
+from enum import StrEnum, auto
+
+from django.db import Error as DatabaseError
+from django.db import connection
+from django.db.migrations.executor import MigrationExecutor
+
+from txcoord.coordinator import Coordinator
+from txcoord.errors import InvalidSettings
+from txcoord.monitoring.snapshot import Snapshot, take_snapshot
+from txcoord.policy.vocabulary import AlarmCode
+
+LEAST_STALL = timedelta(seconds=30)
+STALL_POLLS = 5
+
+
+class Level(StrEnum):
+    OK = auto()
+    WARNING = auto()
+    FAILING = auto()
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    level: Level
+    summary: str
+    fix: str = ""
+
+
+# The check that each alarm belongs to, its level and its remedy; the gravest first.
+ALARMS = {
+    AlarmCode.WRONG_CHAIN: ("node", Level.FAILING, "Point RPC_URL at a node of this network."),
+    AlarmCode.NODE_UNREACHABLE: ("node", Level.FAILING, "Start bitcoind, or correct RPC_URL."),
+    AlarmCode.BLOCKS_PRUNED: ("node", Level.FAILING, "Use a node that has them, then resume."),
+    AlarmCode.NODE_BEHIND: ("node", Level.FAILING, "Check the node's peers and let it catch up."),
+    AlarmCode.NODE_SYNCING: ("node", Level.FAILING, "Wait until the node has synced."),
+    AlarmCode.SIGNER_UNAVAILABLE: ("signer", Level.FAILING, "Start or unlock the signer."),
+    AlarmCode.FUNDING_MOVED: ("funding", Level.FAILING, "Find who else has the key, then resume."),
+    AlarmCode.FUNDING_LOW: ("funding", Level.WARNING, "Pay the funding address."),
+    AlarmCode.DEEP_REORG: ("spending", Level.FAILING, "Check what was final, then resume."),
+    AlarmCode.SPENDING_PAUSED: ("spending", Level.WARNING, "Resume spending when it is safe."),
+}
+
+
+def report() -> list[Check]:
+    database = check_database()
+    if database.level is Level.FAILING:
+        return [database]
+    try:
+        coordinator = Coordinator.from_settings()
+    except InvalidSettings as error:
+        return [database, Check("settings", Level.FAILING, str(error), "Correct it and restart.")]
+    return [database, *judge(take_snapshot(coordinator))]
+
+
+def worst(checks: Iterable[Check]) -> Level:
+    return max((check.level for check in checks), key=list(Level).index, default=Level.OK)
+
+
+def check_database() -> Check:
+    try:
+        executor = MigrationExecutor(connection)
+        unapplied = executor.migration_plan(executor.loader.graph.leaf_nodes())
+    except DatabaseError as error:
+        cause = " ".join(str(error).split())
+        fix = "Start PostgreSQL, or correct DATABASE_URL."
+        return Check("database", Level.FAILING, f"The database does not answer: {cause}", fix)
+    if unapplied:
+        summary = f"The database lacks {counted(len(unapplied), 'migration')}."
+        return Check("database", Level.FAILING, summary, "Run the migrate command.")
+    return Check("database", Level.OK, "The database answers and is migrated.")
+
+
+def judge(snapshot: Snapshot) -> list[Check]:
+    """An alarm outranks what its check would say otherwise."""
+    alarmed = {
+        name: Check(name, level, snapshot.alarms[code], fix)
+        for code, (name, level, fix) in reversed(ALARMS.items())
+        if code in snapshot.alarms
+    }
+    checks = (_node, _pass, _beat, _signer, _funding, _spending, _deadlines, _push)
+    found = (check(snapshot) for check in checks)
+    return [_graver(alarmed.get(check.name, check), check) for check in found]
+
+
+def _graver(*checks: Check) -> Check:
+    return next(check for check in checks if check.level is worst(checks))
+
+
+def _node(snapshot: Snapshot) -> Check:
+    chain = snapshot.chain
+    if chain.node_height is None:
+        return Check("node", Level.WARNING, "No pass has reached the node.", "Start the fleet.")
+    if behind := snapshot.blocks_behind:
+        summary = f"The coordinator is {counted(behind, 'block')} behind the node."
+        return Check("node", Level.WARNING, summary, "It catches up by itself.")
+    summary = f"The last pass found the node at height {chain.node_height:,} on {chain.network}."
+    return Check("node", Level.OK, summary)
+
+
+def _pass(snapshot: Snapshot) -> Check:
+    fix = "Check beat, the workers and the node, then the workers' log."
+    if snapshot.pass_age is None:
+        return Check("pass", Level.FAILING, "No pass has run, so nothing is sent.", fix)
+    summary = f"The last pass ran {show_age(snapshot.pass_age)} ago"
+    if snapshot.ready:
+        return Check("pass", Level.OK, f"{summary}.")
+    return Check(
+        "pass", Level.FAILING, f"{summary}, and its view of the chain is out of date.", fix
+    )
+
+
+def _beat(snapshot: Snapshot) -> Check:
+    fix = "Start beat and at least one worker, and check that both reach Redis."
+    if snapshot.beat_age is None:
+        return Check("beat", Level.FAILING, "No worker has ever had a poll from beat.", fix)
+    age = show_age(snapshot.beat_age)
+    limit = max(LEAST_STALL, timedelta(seconds=STALL_POLLS * snapshot.settings.poll_seconds))
+    if snapshot.beat_age > limit:
+        return Check("beat", Level.FAILING, f"No worker has had a poll from beat for {age}.", fix)
+    return Check("beat", Level.OK, f"A worker had a poll from beat {age} ago.")
+
+
+def _signer(_: Snapshot) -> Check:
+    return Check("signer", Level.OK, "No failure of the signer is on record.")
+
+
+def _funding(snapshot: Snapshot) -> Check:
+    funding = snapshot.funding
+    if funding.address is None:
+        fix = "Set KEY or KEY_FILE, or FUNDING_ADDRESS and ANCHOR_ADDRESS."
+        return Check("funding", Level.FAILING, "No funding address is configured.", fix)
+    if not funding.held:
+        summary = "There is no funding, so nothing can be sped up."
+        return Check("funding", Level.FAILING, summary, "Pay the funding address.")
+    return Check("funding", Level.OK, f"{funding.available:,} sat of funding is available.")
+
+
+def _spending(snapshot: Snapshot) -> Check:
+    spent, limit = snapshot.funding.spent_today, snapshot.funding.daily_limit
+    summary = f"{spent:,} sat of the daily limit of {limit:,} is used."
+    if spent * 10 >= limit * 9:
+        return Check("spending", Level.WARNING, summary, "Raise DAILY_LIMIT if that is expected.")
+    return Check("spending", Level.OK, summary)
+
+
+def _deadlines(snapshot: Snapshot) -> Check:
+    missed, at_risk = snapshot.troubles["missed"], snapshot.troubles["at_risk"]
+    if not missed and not at_risk:
+        return Check("deadlines", Level.OK, "No deadline is at risk.")
+    level = Level.FAILING if missed else Level.WARNING
+    summary = f"{counted(at_risk, 'deadline')} at risk, and {missed:,} missed."
+    return Check("deadlines", level, summary, "See what each of those transactions waits for.")
+
+
+def _push(snapshot: Snapshot) -> Check:
+    if not snapshot.failing_subscribers:
+        return Check("push", Level.OK, "No push subscriber is failing.")
+    summary = f"Pushing fails for {', '.join(snapshot.failing_subscribers)}."
+    return Check("push", Level.WARNING, summary, "Its page in the admin has the last error.")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def show_age(age: timedelta) -> str:
+    seconds = max(int(age.total_seconds()), 0)
+    for unit, length in (("days", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds // length:,} {unit}"
+    return f"{seconds} s"

@@ -1,0 +1,40 @@
+"use strict";
+// Keeps #tc-live up to date, and says so when it cannot: a stale page must not look calm.
+{
+  const EVERY_MS = 5000;
+  const PATIENCE_MS = 20000;
+
+  async function refresh() {
+    const response = await fetch(location.href, {
+      redirect: "error",
+      signal: AbortSignal.timeout(PATIENCE_MS),
+    });
+    const page = new DOMParser().parseFromString(await response.text(), "text/html");
+    const fresh = page.getElementById("tc-live");
+    if (!fresh) throw new Error(`HTTP ${response.status}`);
+
+    const shown = document.getElementById("tc-live");
+    // Leave alone the part that somebody is copying from or tabbing through.
+    const selection = getSelection();
+    const inUse = (part) =>
+      part.contains(document.activeElement) ||
+      (!selection.isCollapsed && selection.containsNode(part, true));
+    if (fresh.children.length !== shown.children.length) {
+      shown.replaceWith(fresh);
+      return;
+    }
+    [...fresh.children].forEach((part, index) => {
+      const old = shown.children[index];
+      if (!old.isEqualNode(part) && !inUse(old)) old.replaceWith(part);
+    });
+  }
+
+  async function keepFresh() {
+    if (!document.hidden) {
+      document.getElementById("tc-stale").hidden = await refresh().then(() => true, () => false);
+    }
+    setTimeout(keepFresh, EVERY_MS);
+  }
+
+  if (document.getElementById("tc-live")) setTimeout(keepFresh, EVERY_MS);
+}

@@ -1,0 +1,19 @@
+from django import template
+
+from txcoord.admin import display
+from txcoord.monitoring.health import show_age
+
+register = template.Library()
+for show in (
+    display.badge,
+    display.brief,
+    display.code,
+    display.number,
+    display.pretty,
+    display.rate,
+    display.sats,
+    display.short,
+    display.words,
+    show_age,
+):
+    register.filter(show.__name__, show)
