@@ -10,6 +10,7 @@ from django.db.models.functions import Now
 from txcoord.coordinator import Coordinator
 from txcoord.errors import NodeError
 from txcoord.models import Heartbeat
+from txcoord.push import tasks as _push_tasks  # noqa: F401  # so that Celery finds them
 
 # Until it is stored, a request lives only in its message, so an outage must not drop it.
 UNTIL_STORED: dict[str, Any] = {

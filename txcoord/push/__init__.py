@@ -1,0 +1,1 @@
+"""Ordered, at-least-once delivery of events to webhooks and Celery tasks."""
