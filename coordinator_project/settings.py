@@ -39,8 +39,10 @@ INSTALLED_APPS = [
     "django.contrib.messages",
     "django.contrib.staticfiles",
     "django_celery_beat",
+    "ninja",
     "txcoord",
     "sagas",
+    "sagas.contrib.api",
     "sagas.contrib.lightning",
     "sagas.contrib.monitoring",
 ]

@@ -9,4 +9,5 @@ urlpatterns: list[URLPattern | URLResolver] = [
     path("", include("txcoord.monitoring.urls")),
     path("admin/", dashboard_index(admin.site)),
     path("admin/", admin.site.urls),
+    path("api/v1/", include("txcoord.http.urls")),
 ]

@@ -1,0 +1,81 @@
+"""What a request must pass before its body is parsed: token, scope, rate and size."""
+
+import math
+from datetime import timedelta
+
+from django.conf import settings
+from django.core.exceptions import RequestDataTooBig
+from django.db.models import Case, F, Q, When
+from django.db.models.functions import Now
+from django.http import HttpRequest, UnreadablePostError
+from django.utils import timezone
+
+from txcoord.http import tokens
+from txcoord.http.errors import Refusal
+from txcoord.models import ApiToken
+
+MINUTE = timedelta(minutes=1)
+MAX_BODY = 2_621_440  # Django's own default
+
+
+def admit(request: HttpRequest, scope: str) -> ApiToken:
+    token = _authenticate(request)
+    if scope not in token.scopes:
+        raise Refusal(
+            403,
+            "forbidden",
+            f"The token {token.name!r} lacks the scope {scope}. Ask an operator for one with it.",
+        )
+    _count(token)
+    _check_size(request)
+    if "\x00" in request.path + "".join(request.GET.dict().values()):  # type: ignore[arg-type]
+        raise Refusal(400, "malformed_request", "The address has a NUL character. Remove it.")
+    return token
+
+
+def _authenticate(request: HttpRequest) -> ApiToken:
+    scheme, _, secret = request.headers.get("Authorization", "").strip().partition(" ")
+    if scheme.lower() != "bearer":
+        message = "Send the header `Authorization: Bearer <token>`."
+    elif token := tokens.find(secret.strip()):
+        return token
+    else:
+        message = "The token is unknown or revoked. `txcoord token create` makes one."
+    raise Refusal(401, "unauthorized", message, headers={"WWW-Authenticate": "Bearer"})
+
+
+def _count(token: ApiToken) -> None:
+    """One statement on the database's clock, so that the limit holds across processes."""
+    minute_over = Q(minute_began_at=None) | Q(minute_began_at__lte=Now() - MINUTE)
+    counted = ApiToken.objects.filter(minute_over | Q(used__lt=F("rate")), pk=token.pk).update(
+        used=Case(When(minute_over, then=1), default=F("used") + 1),
+        minute_began_at=Case(When(minute_over, then=Now()), default=F("minute_began_at")),
+    )
+    if counted:
+        return
+    now = timezone.now()
+    wait = max(1, math.ceil(((token.minute_began_at or now) + MINUTE - now).total_seconds()))
+    raise Refusal(
+        429,
+        "rate_limited",
+        f"The token {token.name!r} may make {token.rate:,} requests a minute. Wait {wait} s.",
+        headers={"Retry-After": str(wait)},
+    )
+
+
+def _check_size(request: HttpRequest) -> None:
+    limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE or MAX_BODY
+    too_large = Refusal(413, "too_large", f"The body is over {limit:,} bytes. Send less at once.")
+    try:
+        if int(request.headers.get("Content-Length") or 0) > limit:
+            raise too_large
+        body = request.body
+    except RequestDataTooBig:
+        raise too_large from None
+    except (ValueError, UnreadablePostError):
+        raise Refusal(
+            400, "malformed_request", "The body does not match its Content-Length. Send it again."
+        ) from None
+    # Under WSGI, Django reads a chunked body as empty, and that would lose it in silence.
+    if not body and "Transfer-Encoding" in request.headers:
+        raise Refusal(411, "length_required", "Send the body with a Content-Length, not in chunks.")

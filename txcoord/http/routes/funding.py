@@ -1,0 +1,73 @@
+from pydantic import BaseModel, Field
+
+from txcoord.coordinator import Coordinator
+from txcoord.engine.reports import Funding, Withdrawn
+from txcoord.http.audit import audit
+from txcoord.http.routing import Body, Call, Routes
+
+routes = Routes(tags=["funding"])
+
+
+class NewCoin(Body):
+    outpoint: str = Field(description="`<txid>:<vout>`, which must pay the funding address.")
+
+
+class NewWithdrawal(Body):
+    key: str = Field(min_length=1, description="Your name for it. One key pays once.")
+    address: str
+    amount: int = Field(description="Satoshis.")
+
+
+class Overview(BaseModel):
+    ready: bool
+    network: str
+    height: int | None = Field(description="The tip, from which to count deadlines.")
+    anchor_address: str = Field(description="Where your transactions pay their anchors.")
+
+
+@routes.route("GET", "/coordinator", "transactions:read", Overview)
+def read_coordinator(request: Call) -> Overview:
+    """What an application needs in order to build a transaction."""
+    coordinator = Coordinator.from_settings()
+    return Overview(
+        ready=coordinator.is_ready(),
+        network=coordinator.settings.network,
+        height=coordinator.height(),
+        anchor_address=coordinator.anchor_address(),
+    )
+
+
+@routes.route("GET", "/funding", "funding:read", Funding)
+def read_funding(request: Call) -> Funding:
+    return Coordinator.from_settings().funding()
+
+
+@routes.route("POST", "/funding/coins", "funding:write", Funding, 201)
+def add_funding(request: Call, body: NewCoin) -> Funding:
+    """Register a coin. It counts once it is confirmed."""
+    coordinator = Coordinator.from_settings()
+    coordinator.add_funding(body.outpoint)
+    return coordinator.funding()
+
+
+@routes.route("POST", "/withdrawals", "withdrawals:write", Withdrawn, 201)
+def withdraw(request: Call, body: NewWithdrawal) -> Withdrawn:
+    """Send funding to an address."""
+    coordinator = Coordinator.from_settings()
+    key = coordinator.withdraw(body.address, body.amount, key=body.key)
+    audit(request, "withdraw", key, "Asked to withdraw.", address=body.address, amount=body.amount)
+    return coordinator.withdrawal(key)
+
+
+@routes.route("GET", "/withdrawals/{path:key}", "withdrawals:read", Withdrawn)
+def read_withdrawal(request: Call, key: str) -> Withdrawn:
+    return Coordinator.from_settings().withdrawal(key)
+
+
+@routes.route("DELETE", "/withdrawals/{path:key}", "withdrawals:write", Withdrawn)
+def cancel_withdrawal(request: Call, key: str) -> Withdrawn:
+    """Cancel a withdrawal that was never sent."""
+    coordinator = Coordinator.from_settings()
+    coordinator.cancel_withdrawal(key)
+    audit(request, "cancel_withdrawal", key, "Cancelled the withdrawal.")
+    return coordinator.withdrawal(key)

@@ -1,0 +1,129 @@
+from typing import Any
+
+from ninja import Query
+from ninja import Status as Answer
+from pydantic import BaseModel, Field
+
+from txcoord.coordinator import Coordinator
+from txcoord.engine.reports import Status
+from txcoord.engine.requests.dry_run import DryRun
+from txcoord.http.audit import audit
+from txcoord.http.errors import ErrorReply, Problem
+from txcoord.http.paging import Page, Paging
+from txcoord.http.routing import Body, Call, Routes
+from txcoord.models import Transaction
+from txcoord.policy.vocabulary import State
+from txcoord.wire import CANCEL_REFUSED, TransactionSummary
+
+READ, WRITE = "transactions:read", "transactions:write"
+routes = Routes(tags=["transactions"])
+
+
+class Amendment(Body):
+    """Only what is given changes. Null clears a value."""
+
+    anchor: int | None = Field(None, description="The output that a speedup may spend.")
+    anchor_fields: dict[str, Any] | None = None
+    give_up_anchor: bool = Field(False, description="Allow an anchor above MAX_ANCHOR.")
+    deadline: int | None = Field(None, description="Confirm at or before this height.")
+    budget: int | None = Field(None, description="Most extra satoshis to spend on it.")
+    since: int | None = Field(None, description="It may have been mined from this height on.")
+    not_after: int | None = Field(None, description="Never first send it after this height.")
+
+
+class Submission(Amendment):
+    """A signed transaction and its options."""
+
+    raw_tx: str = Field(description="Hex, or a finalized PSBT in base64.")
+    not_before: int | None = Field(None, description="Hold it until this height.")
+    confirmations: int | None = Field(None, description="Also notify at this depth.")
+    context: Any = Field(None, description="Any JSON. It comes back in each notification.")
+    after: dict[str, int] = Field({}, description="Hold it until these txids have these depths.")
+    after_spent: list[str] = Field([], description="Hold it until these outpoints are spent.")
+
+
+class Graph(Body):
+    transactions: list[Submission] = Field(min_length=1, max_length=1000)
+
+
+class Registered(BaseModel):
+    txids: list[str]
+
+
+class TransactionFilter(Paging):
+    state: State | None = None
+
+
+@routes.route("POST", "/transactions", WRITE, Status, 201)
+def submit_transaction(request: Call, body: Submission) -> Status:
+    """Hand over a transaction. The same one with the same options is registered once."""
+    coordinator = Coordinator.from_settings()
+    return coordinator.status(coordinator.dispatch(**body.given()))
+
+
+@routes.route("POST", "/graphs", WRITE, Registered, 201)
+def submit_graph(request: Call, body: Graph) -> Registered:
+    """Hand over related transactions in any order: all of them, or none."""
+    return Registered(
+        txids=Coordinator.from_settings().dispatch_graph(body.given()["transactions"])
+    )
+
+
+@routes.route("POST", "/dry-runs", WRITE, DryRun)
+def dry_run(request: Call, body: Submission) -> DryRun:
+    """What the node says of a transaction now, and what it would cost. Nothing is sent."""
+    return Coordinator.from_settings().dry_run(**body.given())
+
+
+@routes.route("GET", "/transactions", READ, Page[TransactionSummary])
+def list_transactions(request: Call, query: Query[TransactionFilter]) -> dict[str, Any]:
+    """Newest first."""
+    rows = Transaction.objects.only(*TransactionSummary.model_fields)
+    if query.state:
+        rows = rows.filter(state=query.state)
+    return query.newest_first(rows, TransactionSummary.model_validate)
+
+
+@routes.route("GET", "/transactions/{txid}", READ, Status)
+def read_transaction(request: Call, txid: str) -> Status:
+    return Coordinator.from_settings().status(txid)
+
+
+@routes.route("PATCH", "/transactions/{txid}", WRITE, Status)
+def amend_transaction(request: Call, txid: str, body: Amendment) -> Status:
+    coordinator = Coordinator.from_settings()
+    coordinator.amend(txid, **body.given())
+    changes = body.model_dump(exclude_unset=True, exclude={"anchor_fields"})
+    return _audited(request, coordinator.status(txid), "amend", "Changed its options.", **changes)
+
+
+@routes.route("POST", "/transactions/{txid}/cancel", WRITE, Status)
+def cancel_transaction(request: Call, txid: str) -> Any:
+    """Stop a transaction that was never sent. Once it may have been, the answer is 409."""
+    coordinator = Coordinator.from_settings()
+    if not coordinator.cancel(txid):
+        # Returned, not raised, so that the `cancel_refused` notification commits.
+        problem = Problem(code="cancel_refused", message=CANCEL_REFUSED, fields=[])
+        return Answer(409, ErrorReply(error=problem))
+    return _audited(request, coordinator.status(txid), "cancel", "Cancelled it.")
+
+
+@routes.route("POST", "/transactions/{txid}/bump", WRITE, Status)
+def bump_transaction(request: Call, txid: str) -> Status:
+    """Pay for the next block, within the budget and the limits."""
+    coordinator = Coordinator.from_settings()
+    coordinator.bump(txid)
+    return _audited(request, coordinator.status(txid), "bump", "Asked for the next block.")
+
+
+@routes.route("POST", "/transactions/{txid}/abandon", WRITE, Status)
+def abandon_transaction(request: Call, txid: str) -> Status:
+    """Stop sending and spending, and go on watching."""
+    coordinator = Coordinator.from_settings()
+    coordinator.abandon(txid)
+    return _audited(request, coordinator.status(txid), "abandon", "Abandoned it.")
+
+
+def _audited(request: Call, status: Status, action: str, outcome: str, **details: Any) -> Status:
+    audit(request, action, status.txid, outcome, **details)
+    return status

@@ -1,0 +1,77 @@
+from datetime import datetime
+from typing import Annotated, Any
+
+from ninja import Query
+from pydantic import BeforeValidator, Field
+
+from txcoord.coordinator import Coordinator
+from txcoord.http.paging import Page, Paging
+from txcoord.http.routing import Body, Call, Routes
+from txcoord.models import Watch
+from txcoord.wire import Record
+
+READ, WRITE = "watches:read", "watches:write"
+routes = Routes(tags=["watches"])
+
+
+class NewWatch(Body):
+    """Give one of `txid`, `outpoint`, `address` and `script`."""
+
+    txid: str | None = None
+    outpoint: str | None = None
+    address: str | None = None
+    script: str | None = Field(None, description="An output script in hex.")
+    since: int | None = Field(None, description="Look back to this height.")
+    confirmations: int | None = Field(None, description="Also notify at this depth.")
+    context: Any = None
+    key: str | None = Field(None, description="Its name. The default is `<kind>:<target>`.")
+
+
+class WatchSummary(Record):
+    key: str
+    kind: str
+    target: str
+    context: Any
+    created_at: datetime
+
+
+class Sighting(Record):
+    spent: bool
+    txid: str
+    outpoint: str | None
+    amount: int | None
+    raw: Annotated[str, BeforeValidator(lambda raw: bytes(raw).hex())]
+    height: int
+    block_hash: str
+    confirmations: int
+
+
+class WatchStatus(Record):
+    key: str
+    kind: str
+    target: str
+    caught_up: bool
+    sightings: list[Sighting]
+
+
+@routes.route("POST", "/watches", WRITE, WatchStatus, 201)
+def add_watch(request: Call, body: NewWatch) -> WatchStatus:
+    """Follow something on the chain. The same watch again is registered once."""
+    coordinator = Coordinator.from_settings()
+    return WatchStatus.model_validate(coordinator.watched(coordinator.watch(**body.given())))
+
+
+@routes.route("GET", "/watches", READ, Page[WatchSummary])
+def list_watches(request: Call, query: Query[Paging]) -> dict[str, Any]:
+    """Newest first."""
+    return query.newest_first(Watch.objects.filter(holds=None), WatchSummary.model_validate)
+
+
+@routes.route("GET", "/watches/{path:key}", READ, WatchStatus)
+def read_watch(request: Call, key: str) -> WatchStatus:
+    return WatchStatus.model_validate(Coordinator.from_settings().watched(key))
+
+
+@routes.route("DELETE", "/watches/{path:key}", WRITE, None, 204)
+def remove_watch(request: Call, key: str) -> None:
+    Coordinator.from_settings().unwatch(key)

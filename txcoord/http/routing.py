@@ -1,0 +1,80 @@
+"""How a route is declared. Each names its scope, and gets the same checks and errors."""
+
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any, TypeVar
+
+from django.http import HttpRequest, HttpResponse
+from ninja import Router, Status
+from ninja.decorators import decorate_view
+from pydantic import BaseModel, ConfigDict
+
+from txcoord.http import idempotency
+from txcoord.http.admission import admit
+from txcoord.http.errors import ErrorReply
+from txcoord.models import ApiToken
+
+View = TypeVar("View", bound=Callable[..., Any])
+
+_ERRORS = frozenset({400, 401, 403, 404, 409, 411, 413, 422, 429, 503})
+_KEY_PARAMETER = {
+    "in": "header",
+    "name": idempotency.HEADER,
+    "description": "For 24 hours, the same request with the same key gets the first answer.",
+    "schema": {"type": "string", "pattern": idempotency.KEY_PATTERN},
+}
+
+
+class Call(HttpRequest):
+    """A request that has been admitted."""
+
+    token: ApiToken
+
+
+class Body(BaseModel):
+    """A misspelt field is refused, and `true` or `1.5` is never taken for an amount."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    def given(self) -> dict[str, Any]:
+        return self.model_dump(exclude_unset=True)
+
+
+class Routes(Router):
+    """An app adds routes by naming one of these in its config as `txcoord_routes`."""
+
+    def route(
+        self, method: str, path: str, scope: str, reply: Any, status: int = 200
+    ) -> Callable[[View], View]:
+        def register(view: View) -> View:
+            @wraps(view)
+            def with_status(request: Call, **arguments: Any) -> Status[Any]:
+                result = view(request, **arguments)
+                return result if isinstance(result, Status) else Status(status, result)
+
+            self.add_api_operation(
+                path,
+                [method],
+                decorate_view(partial(_guarded, scope))(with_status),
+                response={status: reply, _ERRORS: ErrorReply},
+                operation_id=view.__name__,
+                description=f"{view.__doc__ or ''}\n\nScope: `{scope}`.".strip(),
+                openapi_extra={
+                    "x-scope": scope,
+                    "parameters": [] if method == "GET" else [_KEY_PARAMETER],
+                },
+            )
+            return view
+
+        return register
+
+
+def _guarded(scope: str, run: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
+    def view(request: Call, **arguments: Any) -> HttpResponse:
+        request.token = admit(request, scope)
+        answer = partial(run, request, **arguments)
+        if request.method == "GET":
+            return answer()
+        return idempotency.write_once(request, request.token.consumer, answer)
+
+    return view

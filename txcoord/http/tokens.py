@@ -1,0 +1,101 @@
+"""Bearer tokens: random, shown once, and stored as a hash."""
+
+import hashlib
+import secrets
+from collections.abc import Iterable
+
+from django.apps import apps
+from django.db import IntegrityError, transaction
+from django.utils import timezone
+
+from txcoord.engine.notifications import consumer_name
+from txcoord.errors import AlreadyRegistered, InvalidInput, NotFound
+from txcoord.models import ApiToken, AuditEntry
+from txcoord.models.access import DEFAULT_RATE
+
+MAX_RATE = 1_000_000
+SCOPES = (
+    "transactions:read",
+    "transactions:write",
+    "notifications:read",
+    "notifications:write",
+    "watches:read",
+    "watches:write",
+    "funding:read",
+    "funding:write",
+    "withdrawals:read",
+    "withdrawals:write",
+)
+
+
+def known_scopes() -> list[str]:
+    """Ours, and those that an installed app lists in its config as `txcoord_scopes`."""
+    added = (getattr(app, "txcoord_scopes", ()) for app in apps.get_app_configs())
+    return [*SCOPES, *(scope for scopes in added for scope in scopes)]
+
+
+def create(
+    name: str, scopes: Iterable[str], *, actor: str, consumer: str = "", rate: int = DEFAULT_RATE
+) -> tuple[ApiToken, str]:
+    """The row, and the token itself, which cannot be had again."""
+    if not 1 <= rate <= MAX_RATE:
+        raise InvalidInput(f"The rate is {rate}: give 1 to {MAX_RATE:,} requests a minute.")
+    secret = f"txc_{secrets.token_hex(32)}"
+    token = ApiToken(
+        name=consumer_name(name),
+        consumer=consumer_name(consumer or name),
+        scopes=_expand(scopes),
+        digest=_digest(secret),
+        rate=rate,
+    )
+    try:
+        with transaction.atomic():
+            token.save()
+            _audit(actor, "create_token", token, "Created the token.")
+    except IntegrityError:
+        raise AlreadyRegistered(
+            f"A token is already named {token.name!r}. Revoke it, or choose another name."
+        ) from None
+    return token, secret
+
+
+@transaction.atomic
+def revoke(name: str, *, actor: str) -> ApiToken:
+    live = ApiToken.objects.select_for_update().filter(name=consumer_name(name), revoked_at=None)
+    if (token := live.first()) is None:
+        raise NotFound(f"No token in use is named {name!r}. `txcoord token list` shows them.")
+    token.revoked_at = timezone.now()
+    token.save(update_fields=["revoked_at"])
+    _audit(actor, "revoke_token", token, "Revoked the token.")
+    return token
+
+
+def find(secret: str) -> ApiToken | None:
+    return ApiToken.objects.filter(digest=_digest(secret), revoked_at=None).first()
+
+
+def _digest(secret: str) -> str:
+    # 256 random bits cannot be guessed, so a slow password hash would add nothing.
+    return hashlib.sha256(secret.encode()).hexdigest()
+
+
+def _expand(asked: Iterable[str]) -> list[str]:
+    """`transactions` stands for both `transactions:read` and `transactions:write`."""
+    known = known_scopes()
+    advice = f"Choose from {', '.join(known)}."
+    granted: set[str] = set()
+    for word in " ".join(asked).lower().replace(",", " ").split():
+        matches = {scope for scope in known if word in (scope, scope.partition(":")[0])}
+        if not matches:
+            raise InvalidInput(f"There is no scope {word!r}. {advice}")
+        granted |= matches
+    if not granted:
+        raise InvalidInput(f"A token needs at least one scope. {advice}")
+    return sorted(granted)
+
+
+def _audit(actor: str, action: str, token: ApiToken, outcome: str) -> None:
+    details = {"scopes": token.scopes, "consumer": token.consumer}
+    AuditEntry.objects.create(
+        actor=actor, action=action, subject=token.name, details=details, outcome=outcome
+    )
