@@ -14,7 +14,18 @@ from txcoord.cli.output import Exit, Failed
 from txcoord.wire import error_code
 
 # These import models, so Django is set up before they are.
-_DJANGO_COMMANDS: dict[str, str] = {}
+_DJANGO_COMMANDS = {
+    "abandon": "transactions",
+    "cancel": "transactions",
+    "consumer": "events",
+    "events": "events",
+    "fund": "funding",
+    "ledger": "funding",
+    "push": "push",
+    "status": "transactions",
+    "submit": "submit",
+    "token": "token",
+}
 
 
 class Commands(click.Group):

@@ -1,0 +1,107 @@
+import time
+from collections.abc import Iterator
+
+import click
+from django.db import connection, transaction
+from django.db.models import Max, QuerySet
+
+from txcoord.cli.output import json_option, print_json, print_table
+from txcoord.coordinator import Coordinator
+from txcoord.engine.notifications import (
+    WRITERS_LOCK,
+    acknowledge,
+    consumer_name,
+    register,
+    unacknowledged,
+)
+from txcoord.errors import NotFound, WrongState
+from txcoord.models import Consumer, Notification, Subscriber
+from txcoord.wire import Note
+
+BATCH = 500
+POLL_SECONDS = 0.5
+
+
+@click.command(short_help="Print notifications.")
+@click.option("--follow", "-f", is_flag=True, help="Go on printing new ones until interrupted.")
+@click.option("--after", type=click.IntRange(0, 2**63 - 1), default=0, metavar="ID")
+@click.option("--consumer", "name", metavar="NAME", help="Only what it has not acknowledged.")
+@click.option("--ack", is_flag=True, help="Acknowledge each for --consumer once it is printed.")
+@json_option
+def events(follow: bool, after: int, name: str | None, ack: bool, as_json: bool) -> None:
+    """Print the retained notifications, oldest first. Without --consumer it changes nothing."""
+    if ack and name is None:
+        raise click.UsageError("--ack needs --consumer.")
+    printed: set[int] = set()
+    try:
+        while True:
+            # A row can commit after one with a higher id, so the last id printed is no cursor.
+            floor = after if ack else max(after())
+            rows = Notification.objects.all() if name is None else unacknowledged(register(name))
+            for note in _paged(rows, after):
+                if note.pk in printed:
+                    continue
+                _print(note, as_json)
+                if ack and name is not None:
+                    acknowledge(note.pk, name)
+                elif note.pk > floor:
+                    printed.add(note.pk)
+            if not follow:
+                return
+            after, printed = floor, {each for each in printed if each > floor}
+            time.sleep(POLL_SECONDS)
+    except KeyboardInterrupt:
+        if not follow:
+            raise
+
+
+@transaction.atomic
+def _committed_through() -> int:
+    """An id below which no row can still appear. 0 while a writer is in flight."""
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_try_advisory_xact_lock(%s)", [WRITERS_LOCK])
+        if cursor.fetchone() != (True,):
+            return 0
+    return int(Notification.objects.aggregate(last=Max("id", default=0))["last"])
+
+
+def _paged(rows: QuerySet[Notification], after: int) -> Iterator[Notification]:
+    while notes := list(rows.filter(id__gt=after).order_by("id")[:BATCH]):
+        yield from notes
+        after = notes[-1].pk
+
+
+def _print(note: Notification, as_json: bool) -> None:
+    if as_json:
+        return print_json(Note.model_validate(note))
+    print_table([[note.pk, note.created_at, note.kind, note.txid or None, note.context, note.data]])
+
+
+@click.group()
+def consumer() -> None:
+    """List and remove readers of notifications."""
+
+
+@consumer.command("list")
+@json_option
+def list_consumers(as_json: bool) -> None:
+    """Show each consumer, and how many notifications it has not acknowledged."""
+    coordinator = Coordinator.from_settings()
+    for each in Consumer.objects.order_by("name"):
+        backlog = coordinator.backlog(each.name)
+        if as_json:
+            print_json({"name": each.name, "backlog": backlog})
+        else:
+            click.echo(f"{each.name}: {backlog:,} unacknowledged")
+
+
+@consumer.command("remove")
+@click.argument("name")
+def remove_consumer(name: str) -> None:
+    """Forget a consumer, so that retention no longer waits for it."""
+    name = consumer_name(name)
+    if Subscriber.objects.filter(name=name).exists():
+        raise WrongState(f"{name!r} is a push subscriber. Use `txcoord push remove`.")
+    if not Consumer.objects.filter(name=name).exists():
+        raise NotFound(f"No consumer is named {name!r}. `txcoord consumer list` shows them.")
+    Coordinator.from_settings().remove_consumer(name)
