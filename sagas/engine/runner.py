@@ -71,6 +71,7 @@ def _attempt(lease: Lease) -> Recorded:
 
 def _call_in_transaction(lease: Lease) -> Recorded | Outcome:
     """The step's writes commit with its record or not at all."""
+    claim = lease.claim
     try:
         with transaction.atomic():
             outcome = attempt.call(lease)
@@ -80,6 +81,8 @@ def _call_in_transaction(lease: Lease) -> Recorded | Outcome:
             return outcome
     except Exception as error:  # the commit failed; had it not, the epoch would now fence us
         return attempt.unknown(lease, error)
+    finally:
+        lease.claim = claim  # what it remembered is in the record, or was rolled back
 
 
 def _record(lease: Lease, outcome: Outcome) -> Recorded:

@@ -16,8 +16,9 @@ class RunManager(models.Manager["Run"]):
         return super().get_queryset().using(DEFAULT_DB_ALIAS)  # a replica's answer may be stale
 
     def listed(self) -> models.QuerySet["Run"]:
-        """Without the branches of parallel groups, and without what pruning leaves."""
-        return self.filter(branch="", pruned_at=None)
+        """Without what pruning leaves, and without parallel branches unless they are in trouble."""
+        shown = Q(branch="") | Q(state__in=[State.HELD, State.RETRYING])
+        return self.filter(shown, pruned_at=None)
 
 
 class Run(models.Model):

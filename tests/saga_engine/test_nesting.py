@@ -108,7 +108,7 @@ def test_a_group_with_a_resolved_branch_is_settled_whole(
     services.before["c"] = [Hold("Look")]
     run = declare(Parallel("group", *map(services.step, "bc"))).start(1)
     driver.drain()
-    operations.resolve(Run.objects.get(branch="c"), actor="ada", note="Done by hand")
+    operations.resolve(Run.objects.listed().get(branch="c"), actor="ada", note="Done by hand")
     driver.drain()
     operations.settle(row(run), actor="ada", happened=happened)
     assert (driver.finish(run).results["b"], services.standing) == ("b result", standing)

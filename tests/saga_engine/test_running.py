@@ -214,6 +214,17 @@ def test_an_atomic_step_writes_exactly_once(declare, driver, fused, fault):
     assert [group.name for group in Group.objects.all()] == ["attempt 2"]
 
 
+def test_an_atomic_step_that_is_refused_remembers_nothing(declare, driver, services):
+    def refuse(ctx):
+        ctx.remember(sent=True)
+        raise Refused
+
+    seen = []
+    services.before["undo a"] = [lambda ctx: seen.append(ctx.memo)]
+    driver.finish(declare(services.step("a"), Step("b", refuse, atomic=True), fused=True).start(1))
+    assert seen == [{}]
+
+
 def test_an_atomic_step_that_breaks_a_constraint_is_retried(declare, driver):
     Group.objects.create(name="attempt 1")
     step = Step(
