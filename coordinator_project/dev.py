@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[1]
 ALL_ARGUMENTS = {**launch.PASS_THROUGH, "help_option_names": []}
 NEED_NO_SERVICES = {"help", "--help", "-h", "version", "--version", "backtest", "diffsettings"}
 NEED_AN_EMPTY_DATABASE = {"makemigrations", "migrate"}
-CHECKS = ("ruff check", "ruff format --check", "mypy", "lint-imports")
+CHECKS = ("ruff check", "ruff format --check", "mypy", "lint-imports --no-logo")
 
 arguments = click.argument("args", nargs=-1, type=click.UNPROCESSED)
 
@@ -67,7 +67,10 @@ def manage(args: Sequence[str]) -> None:
     if args[0] == "runserver":
         os.environ.setdefault("DJANGO_HTTPS", "0")
     # In a child, the command reads its settings afresh and is free to replace its process.
-    with launch.orderly(), Stack(scratch=False, migrate=args[0] not in NEED_AN_EMPTY_DATABASE):
+    stack = Stack(scratch=False, migrate=args[0] not in NEED_AN_EMPTY_DATABASE)
+    with launch.orderly(), stack:
+        if hasattr(stack, "postgres"):
+            click.echo("This database ends with the command; `./dev up` keeps one.", err=True)
         sys.exit(subprocess.call([sys.executable, ROOT / "manage.py", *args]))
 
 

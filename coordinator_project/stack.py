@@ -12,6 +12,7 @@ from typing import IO, Self
 from unittest import mock
 from urllib.parse import urlsplit
 
+import click
 import django
 import psycopg
 import redis
@@ -85,6 +86,25 @@ class Stack:
         self.fleet.processes.append(server)
         return server.start(), f"http://{bind}"
 
+    def require_broker(self) -> None:
+        """Workers would wait for it in silence."""
+        try:
+            with self._broker() as client:
+                client.ping()
+        except (redis.RedisError, ValueError) as error:
+            raise click.ClickException(
+                f"No Redis answers at REDIS_URL: {error} Correct it, or unset it for a local one."
+            ) from None
+
+    def _broker(self) -> redis.Redis:
+        password = os.environ.get("REDIS_PASSWORD")
+        return redis.Redis.from_url(self.env["REDIS_URL"], password=password, socket_timeout=10)
+
+    def _delete_own_keys(self) -> None:
+        with self._broker() as client:
+            for key in client.scan_iter(f"{self.env['REDIS_KEY_PREFIX']}*"):
+                client.delete(key)
+
     def _start(self) -> None:
         self._exit.enter_context(mock.patch.dict(os.environ))
         self._adopt_what_is_named()
@@ -101,7 +121,7 @@ class Stack:
         self.fleet = self._exit.enter_context(Fleet.temporary())
 
     def _adopt_what_is_named(self) -> None:
-        given = {**_running_env(), **{name: value for name, value in os.environ.items() if value}}
+        given = {**_running_env(), **_named_env()}
         for name, value in given.items():
             is_setting = name.startswith("TXCOORD_")
             if (self._scratch and is_setting) or (self._private and name in SERVICES):
@@ -123,8 +143,9 @@ class Stack:
             self.redis = self._exit.enter_context(Redis.temporary())
             self.env["REDIS_URL"] = self.redis.url
         elif self._scratch:
+            self.require_broker()
             self.env["REDIS_KEY_PREFIX"] = f"txcoord-{secrets.token_hex(4)}:"
-            self._exit.callback(_delete_keys, self.env["REDIS_URL"], self.env["REDIS_KEY_PREFIX"])
+            self._exit.callback(self._delete_own_keys)
         if server := self.env.get("DATABASE_URL"):
             if not self._scratch:
                 return None
@@ -143,10 +164,15 @@ class Stack:
             args = ["-maxmempool=300", *self._node_args]
             temporary = Chain.temporary(args, block_weight=self._block_weight)
             self._use(self._exit.enter_context(temporary))
+        elif not _is_regtest(url):
+            if self._scratch:
+                raise click.ClickException(
+                    "This mines blocks, but no regtest node answers at BITCOIN_RPC_URL with the "
+                    "password in it. Correct it, or unset it to get a local node."
+                )
+            return False
         elif self._scratch:
             self._use(Chain(url))
-        elif not _is_regtest(url):
-            return False
         self.env["TXCOORD_NETWORK"] = "regtest"
         if not self.env.keys() & {"TXCOORD_KEY", "TXCOORD_KEY_FILE", "TXCOORD_SIGNER"}:
             self.env["TXCOORD_KEY"] = self._secret("regtest-key")
@@ -211,6 +237,10 @@ def _is_regtest(url: str) -> bool:
         return False
 
 
+def _named_env() -> dict[str, str]:
+    return {name: value.strip() for name, value in os.environ.items() if value.strip()}
+
+
 def _running_env() -> dict[str, str]:
     """The lock on the file ends with its writer, so a stack that was killed is not believed."""
     path = data_dir() / ANNOUNCEMENT
@@ -227,9 +257,3 @@ def _running_env() -> dict[str, str]:
 def _on_server(url: str, statement: str, database: str) -> None:
     with psycopg.connect(url, autocommit=True, connect_timeout=10) as connection:
         connection.execute(sql.SQL(statement).format(sql.Identifier(database)))
-
-
-def _delete_keys(url: str, prefix: str) -> None:
-    with redis.Redis.from_url(url) as client:
-        for key in client.scan_iter(f"{prefix}*"):
-            client.delete(key)

@@ -30,6 +30,7 @@ def up(port: int | None, block_seconds: int) -> None:
     # You need a wallet to make transactions with; the coordinator does not use it.
     stack = Stack(scratch=False, node_args=WALLET, block_weight=4_000_000, migrate=False)
     with launch.orderly(), stack, stack.announced():
+        stack.require_broker()
         migrate()
         stack.fleet.start(workers=2, beat=True)
         _, url = stack.web(port)

@@ -73,7 +73,7 @@ class Story:
                 break
             old, child = child, self.only_child()
             if child == old:
-                self.say(f"Left out. {self.deadline - self.chain.height} blocks remain, so it waits.")
+                self.say("Left out. There is time, so the coordinator waits for a cheaper block.")
             else:
                 require(old not in self.chain.mempool(), "the old child is gone")
                 self.say(f"Left out. The child is replaced {self.describe(child)}")

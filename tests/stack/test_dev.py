@@ -11,7 +11,7 @@ import redis
 import requests
 
 from tests.stack.support import ROOT, log_in, run
-from txcoord.testing import Process, Redis, wait_until
+from txcoord.testing import Process, Redis, free_port, wait_until
 from txcoord.testing.process import listens
 
 pytestmark = pytest.mark.usefixtures("new_shell")
@@ -92,3 +92,21 @@ def test_an_unknown_demo_is_refused_with_the_names_that_there_are():
     done = subprocess.run([ROOT / "dev", "demo", "nonsense"], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (2, "")
     assert "There is no 'nonsense'; choose one of: coordinator" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "url", "message"),
+    [
+        ("REDIS_URL", "redis://:hunter2@127.0.0.1:{}", "No Redis answers at REDIS_URL"),
+        ("BITCOIN_RPC_URL", "http://ada:hunter2@127.0.0.1:{}", "no regtest node answers"),
+        ("DATABASE_URL", "postgres://ada:hunter2@127.0.0.1:{}/db", "Connection refused"),
+    ],
+)
+def test_a_named_service_that_is_down_is_reported_without_its_password(
+    postgres_server, name, url, message
+):
+    env = {**os.environ, "DATABASE_URL": postgres_server.url, name: url.format(free_port())}
+    done = subprocess.run([ROOT / "dev", "demo"], env=env, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert message in done.stderr
+    assert "hunter2" not in done.stderr and "Traceback" not in done.stderr
