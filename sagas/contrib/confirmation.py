@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from django.db import transaction
 from django.dispatch import receiver
-from txcoord.signals import notified
 
 import txcoord
 from sagas import Context, Hold, NotYet, Refused, Step
 from sagas.errors import UnknownRun
+from txcoord.signals import notified
 
 if TYPE_CHECKING:
     from txcoord.models import Notification

@@ -1,10 +1,10 @@
 import pytest
-from txcoord.signals import notified
 
 from sagas import Saga, State, Step, registry
 from sagas.contrib.confirmation import confirmation_step
 from sagas.testing import Driver, World, verify
 from txcoord.models import Transaction
+from txcoord.signals import notified
 
 pytestmark = pytest.mark.txcoord(FINALITY_DEPTH=3)
 

@@ -4,10 +4,10 @@ from django.contrib import admin
 from django.db.models import F, QuerySet, Value
 from django.http import HttpRequest, HttpResponse
 from django.utils.html import format_html_join
-from txcoord.coordinator import Coordinator
 
 from sagas.contrib.lightning.models import Swap
 from sagas.contrib.lightning.swaps import rescue
+from txcoord.coordinator import Coordinator
 
 if TYPE_CHECKING:
     SwapAdminBase = admin.ModelAdmin[Swap]

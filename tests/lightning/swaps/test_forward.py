@@ -2,7 +2,6 @@
 
 import pytest
 from celery import current_app
-from txcoord.signals import notified
 
 from sagas import State
 from sagas.contrib.lightning.nodes import Capability, InvoiceState, NodeUnavailable
@@ -11,6 +10,7 @@ from sagas.contrib.lightning.swaps.contract import Contract
 from sagas.contrib.lightning.testing import make_invoice
 from tests.lightning.swaps.desk import AMOUNT, FINALITY, ended
 from txcoord.rawtx import Outpoint, TxOut, script_of
+from txcoord.signals import notified
 from txcoord.testing.wallet import random_address
 
 COMPLETED = ("completed", "")

@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from txcoord.engine.reports import Seen
-
 from sagas import Context, NotYet, Refused
 from sagas.contrib.confirmation import wake_context
 from sagas.contrib.lightning.swaps import rules
 from sagas.contrib.lightning.swaps.contract import CHAIN_POLL_SECONDS, Contract, fresh_height
 from txcoord import State
+from txcoord.engine.reports import Seen
 from txcoord.rawtx import decode
 
 

@@ -5,8 +5,6 @@ from functools import cached_property
 from typing import Any, Self
 
 from django.db import transaction
-from txcoord.coordinator import Coordinator
-from txcoord.engine.reports import Seen, Status, Watched
 
 from sagas import Context, NotYet
 from sagas.contrib.lightning.models import Path, Spend, Swap
@@ -14,6 +12,8 @@ from sagas.contrib.lightning.swaps.conf import load_terms
 from sagas.contrib.lightning.swaps.keys import SwapKeys, find_keys
 from sagas.contrib.lightning.swaps.script import Htlc, payout
 from txcoord import NodeError, NotFound
+from txcoord.coordinator import Coordinator
+from txcoord.engine.reports import Seen, Status, Watched
 from txcoord.rawtx import Outpoint, script_of
 
 CHAIN_POLL_SECONDS = 30

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from txcoord.coordinator import Coordinator
-
 from sagas import Context, Hold, Refused, Saga, Step
 from sagas.contrib.lightning.models import Path, Side
 from sagas.contrib.lightning.nodes import Capability, decode_invoice, get_node
@@ -14,6 +12,7 @@ from sagas.contrib.lightning.swaps.conf import load_terms
 from sagas.contrib.lightning.swaps.contract import Contract, going_rate
 from sagas.contrib.lightning.swaps.messages import ForwardRequest, Offer
 from sagas.contrib.lightning.swaps.script import Htlc
+from txcoord.coordinator import Coordinator
 
 BLOCK_SECONDS = 600
 

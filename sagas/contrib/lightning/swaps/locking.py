@@ -7,7 +7,6 @@ from typing import Any
 from django.db import transaction
 from django.db.models import Exists, OuterRef
 from django.dispatch import receiver
-from txcoord.signals import notified
 
 from sagas import Context, NotYet, Refused
 from sagas.contrib.confirmation import dispatch_once, wake_context
@@ -18,6 +17,7 @@ from sagas.contrib.lightning.swaps.contract import Contract, fresh_height, going
 from sagas.contrib.lightning.swaps.script import ANCHOR_SAT
 from txcoord import Kind, State
 from txcoord.models import Notification, Sighting
+from txcoord.signals import notified
 
 logger = logging.getLogger("sagas")
 

@@ -5,7 +5,6 @@ from typing import Any
 
 from django.db import IntegrityError, connection, transaction
 from django.db.models import Sum
-from txcoord.coordinator import Coordinator
 
 from sagas import Context, Refused
 from sagas.contrib.confirmation import wake_context
@@ -19,6 +18,7 @@ from sagas.contrib.lightning.swaps.keys import SwapKeys, find_keys, new_path
 from sagas.contrib.lightning.swaps.messages import Offer
 from sagas.contrib.lightning.swaps.script import Htlc
 from sagas.models import Run
+from txcoord.coordinator import Coordinator
 from txcoord.rawtx import address_of
 
 RESERVING_LOCK = int.from_bytes(b"swapfee", "big")

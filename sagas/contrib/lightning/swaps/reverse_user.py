@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from txcoord.coordinator import Coordinator
-
 from sagas import Context, Hold, Refused, Saga, Step
 from sagas.contrib.lightning.models import Path, Side
 from sagas.contrib.lightning.nodes import (
@@ -20,6 +18,7 @@ from sagas.contrib.lightning.swaps.conf import load_terms
 from sagas.contrib.lightning.swaps.contract import Contract, fresh_height
 from sagas.contrib.lightning.swaps.messages import Offer, ReverseRequest
 from sagas.contrib.lightning.swaps.script import Htlc
+from txcoord.coordinator import Coordinator
 
 
 class Reverse(users.SwapOrder):

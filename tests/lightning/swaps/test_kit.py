@@ -1,0 +1,176 @@
+"""The saga test kit over the four swap sagas, with real coins."""
+
+import pytest
+
+from sagas import State
+from sagas.contrib.lightning.models import Swap
+from sagas.contrib.lightning.nodes import InvoiceState, decode_invoice
+from sagas.contrib.lightning.swaps import (
+    Offer,
+    forward_provider,
+    forward_swap,
+    reverse_provider,
+    reverse_swap,
+)
+from sagas.contrib.lightning.swaps.keys import SwapKeys, new_path
+from sagas.contrib.lightning.swaps.script import Htlc
+from sagas.testing import World, verify
+from tests.lightning.swaps.desk import AMOUNT, ORDER, Counterparty
+from txcoord.rawtx import Outpoint, TxOut, address_of
+
+PRICE = AMOUNT + 2000
+
+
+class Trial:
+    """The other side plays fair, and with no saga, so that all faults hit the saga under test."""
+
+    def __init__(self, desk, network, terms, run_id):
+        self.desk, self.chain, self.network, self.terms = desk, desk.chain, network, terms
+        self.run_id = run_id
+        self.swap = self.coin = None
+        self.before = desk.alice.local_msat, network.sent.total()
+
+    def world(self, input):
+        return World(input=input, advance=self.advance, check=self.check)
+
+    def advance(self, status):
+        self.swap = Swap.objects.filter(run__run_id=self.run_id).first()
+        if status.state is not State.WAITING:
+            return
+        self.desk.coordinator.settle()
+        self.act(status)
+        if self.chain.mempool():
+            self.chain.mine(2)
+        elif status.cancel_requested and self.swap and self.chain.height < self.swap.timeout:
+            self.chain.mine(self.swap.timeout - self.chain.height)
+        self.desk.coordinator.settle()
+
+    def lockup(self):
+        scan = self.chain.rpc("scantxoutset", "start", [f"addr({self.swap.address})"])["unspents"]
+        return f"{scan[0]['txid']}:{scan[0]['vout']}" if scan else None
+
+    def check(self, status):
+        """Both legs happened once, or neither did, and no coin of ours is left in the script."""
+        done = status.state is State.COMPLETED
+        moved = abs(self.desk.alice.local_msat - self.before[0])
+        assert AMOUNT * 1000 <= moved <= PRICE * 1000 if done else moved == 0, f"{moved} msat moved"
+        assert self.network.sent.total() - self.before[1] <= 1, "paid twice"
+        if swap := Swap.objects.filter(run__run_id=self.run_id).first():
+            sightings = self.desk.coordinator.watched(swap.watch).sightings
+            coins = [seen for seen in sightings if not seen.spent]
+            spends = [seen for seen in sightings if seen.spent]
+            preimage = self.preimage_of(swap, spends)
+            assert len(coins) <= 1, "locked twice"
+            assert bool(preimage) == done, "one leg happened without the other"
+            assert swap.path == "claim" or len(spends) == len(coins), "a coin is left locked"
+        assert self.chain.mempool() == set()
+        if not done:
+            assert not (self.desk.alice.reserved or self.desk.bob.reserved), "coins stay reserved"
+        self.desk.alice.reserved.clear()
+        self.desk.bob.reserved.clear()
+
+    def preimage_of(self, swap, spends):
+        htlc = Htlc(swap.payment_hash, swap.claim_key, swap.refund_key, swap.timeout)
+        return any(htlc.preimage_in(seen.raw) for seen in spends)
+
+
+class AgainstProvider(Trial):
+    def start(self):
+        self.keys = SwapKeys(b"provider" * 4, new_path())
+        self.terms["PROVIDERS"] = {"default": self}
+        self.offer = None
+        return self.world(ORDER)
+
+    def make_offer(self, htlc, amount, invoice=None):
+        self.htlc = htlc
+        self.offer = Offer(
+            key=self.keys.public,
+            script=htlc.script.hex(),
+            amount_sat=amount,
+            lock_by=self.chain.height + 8,
+            timeout=htlc.timeout,
+            invoice=invoice,
+        )
+        return self.offer
+
+
+class ForwardUser(AgainstProvider):
+    def forward(self, request):
+        self.invoice = decode_invoice(request.invoice)
+        keys = (self.invoice.payment_hash, self.keys.public, request.refund_key)
+        return self.offer or self.make_offer(Htlc(*keys, self.chain.height + 60), PRICE)
+
+    def act(self, status):
+        if self.swap and (coin := self.lockup()):
+            self.desk.bob.pay(self.invoice.bolt11, max_fee_msat=0)
+            if preimage := self.desk.bob.payment(self.invoice.payment_hash).preimage:
+                outputs = [TxOut(AMOUNT, self.desk.bob.key.script)]
+                claim = self.htlc.spend(
+                    Outpoint.parse(coin), PRICE, outputs, self.keys.secret, preimage
+                )
+                self.chain.send(claim.raw.hex())
+
+
+class ReverseUser(AgainstProvider):
+    def reverse(self, request):
+        keys = (request.payment_hash, request.claim_key, self.keys.public)
+        held = self.desk.bob.create_hold_invoice(keys[0], amount_msat=PRICE * 1000, hold_blocks=40)
+        return self.offer or self.make_offer(
+            Htlc(*keys, self.chain.height + 24), AMOUNT, held.bolt11
+        )
+
+    def act(self, status):
+        bob, digest = self.desk.bob, self.htlc.payment_hash
+        if bob.invoice(digest).state is not InvoiceState.HELD:
+            return
+        if not self.coin:
+            address = address_of(self.htlc.output_script, "regtest")
+            self.coin = self.chain.pay(address, AMOUNT, confirm=False)
+        elif claim := self.chain.spender(self.coin):
+            raw = bytes.fromhex(self.chain.rpc("getrawtransaction", claim))
+            bob.settle_invoice(self.htlc.preimage_in(raw))
+        elif status.compensating:
+            bob.cancel_invoice(digest)
+
+
+class ForwardProvider(Trial):
+    def start(self):
+        self.user = Counterparty(self.desk)
+        return self.world(self.user.forward_request())
+
+    def act(self, status):
+        if not self.coin:
+            self.coin = self.chain.pay(self.swap.address, self.swap.amount_sat, confirm=False)
+
+
+class ReverseProvider(Trial):
+    def start(self):
+        self.user = Counterparty(self.desk)
+        return self.world(self.user.reverse_request())
+
+    def act(self, status):
+        self.user.accept(status.facts["offer"])
+        self.user.pay()
+        if coin := self.lockup():
+            self.chain.send(self.user.spend(coin))
+
+
+@pytest.mark.parametrize(
+    ("saga", "trial"),
+    [
+        (forward_swap, ForwardUser),
+        (reverse_swap, ReverseUser),
+        (forward_provider, ForwardProvider),
+        (reverse_provider, ReverseProvider),
+    ],
+    ids=["forward_swap", "reverse_swap", "forward_provider", "reverse_provider"],
+)
+def test_the_kit_finds_no_double_payment_and_no_lost_coin(
+    desk, configure, network, terms, saga, trial
+):
+    desk.coordinator = configure(FINALITY_DEPTH=2)
+    for node in (desk.alice, desk.bob):
+        node.local_msat = 10**11
+        desk.chain.pay(node.new_address(), 20_000_000)
+    desk.coordinator.settle()
+    verify(saga, lambda run_id: trial(desk, network, terms, run_id).start()).raise_for_problems()
