@@ -23,6 +23,17 @@ def test_a_submitted_transaction_is_followed_to_its_block(api, chain, coordinato
     assert status["context"] == {"order": 1}
 
 
+def test_an_installation_without_a_key_still_tells_its_height(api, chain, configure):
+    configure(KEY=None).settle()
+
+    assert api.get("/coordinator") == {
+        "ready": True,
+        "network": "regtest",
+        "height": chain.height,
+        "anchor_address": None,
+    }
+
+
 def test_a_repeat_is_one_record_and_other_options_are_a_conflict(api, chain):
     body = {"raw_tx": chain.build().hex, "budget": 500}
 

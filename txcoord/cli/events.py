@@ -36,7 +36,7 @@ def events(follow: bool, after: int, name: str | None, ack: bool, as_json: bool)
     try:
         while True:
             # A row can commit after one with a higher id, so the last id printed is no cursor.
-            floor = after if ack else max(after())
+            floor = after if ack else max(after, _committed_through())
             rows = Notification.objects.all() if name is None else unacknowledged(register(name))
             for note in _paged(rows, after):
                 if note.pk in printed:

@@ -1,3 +1,5 @@
+import shutil
+import tempfile
 from collections.abc import Sequence
 from typing import IO
 
@@ -32,7 +34,11 @@ def fund(outpoints: Sequence[str], as_json: bool) -> None:
 
 
 @click.command(short_help="Export the books as CSV.")
-@click.argument("file", type=click.File("w", encoding="utf-8", atomic=True), default="-")
+@click.argument("file", type=click.File("w", encoding="utf-8", lazy=True), default="-")
 def ledger(file: IO[str]) -> None:
     """Write every deposit, anchor, fee and withdrawal to FILE, or to standard output."""
-    Coordinator.from_settings().export_ledger(file)
+    # FILE is opened on the first write, so an export that fails leaves the old one whole.
+    with tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as books:
+        Coordinator.from_settings().export_ledger(books)
+        books.seek(0)
+        shutil.copyfileobj(books, file)

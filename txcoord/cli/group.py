@@ -18,6 +18,7 @@ _DJANGO_COMMANDS = {
     "abandon": "transactions",
     "cancel": "transactions",
     "consumer": "events",
+    "doctor": "doctor",
     "events": "events",
     "fund": "funding",
     "ledger": "funding",

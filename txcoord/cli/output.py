@@ -39,7 +39,7 @@ class Failed(click.ClickException):
 
     def __init__(self, exit_code: Exit, code: str, message: str) -> None:
         super().__init__(printable(message))
-        self.exit_code = exit_code
+        self.exit_code = exit_code  # type: ignore[misc]  # click reads it from the instance
         self._code = code
         ctx = click.get_current_context(silent=True)
         self._as_json = bool(ctx and ctx.meta.get(_AS_JSON))

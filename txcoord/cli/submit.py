@@ -88,7 +88,7 @@ def _dry_run(coordinator: Coordinator, requests: list[dict[str, Any]], as_json: 
 
 def _wait(coordinator: Coordinator, txids: list[str], goal: State, timeout: int | None) -> None:
     began = time.monotonic()
-    if not coordinator.is_ready():
+    if not coordinator.was_level():
         progress("The coordinator is not ready. If nothing moves, run `txcoord doctor`.")
     told = dict.fromkeys(txids, "")
     failed: list[Status] = []

@@ -101,7 +101,7 @@ def _overview(coordinator: Coordinator, as_json: bool) -> None:
     urgent = waiting.order_by(F("deadline").asc(nulls_last=True), "id")[:MOST_URGENT]
     chain = {
         "network": coordinator.settings.network,
-        "ready": coordinator.is_ready(),
+        "ready": coordinator.was_level(),
         "height": coordinator.height(),
     }
     if as_json:

@@ -28,7 +28,7 @@ def admit(request: HttpRequest, scope: str) -> ApiToken:
         )
     _count(token)
     _check_size(request)
-    if "\x00" in request.path + "".join(request.GET.dict().values()):  # type: ignore[arg-type]
+    if "\x00" in request.path + "".join(request.GET.dict().values()):
         raise Refusal(400, "malformed_request", "The address has a NUL character. Remove it.")
     return token
 

@@ -52,11 +52,13 @@ def _send_task(attempt: Attempt) -> None:
     def answer(done: bool) -> Any:
         return push_answered.si(*attempt.receipt, done).set(queue=queue)
 
-    current_app.signature(subscriber.task, args=(attempt.event.payload(),)).apply_async(
+    call = current_app.signature(subscriber.task, args=(attempt.event.payload(),))
+    if subscriber.queue:
+        call.set(queue=subscriber.queue)
+    call.apply_async(
         link=answer(True),
         link_error=answer(False),
         expires=subscriber.timeout,  # a stale copy must not run after newer events
-        **({"queue": subscriber.queue} if subscriber.queue else {}),
     )
 
 

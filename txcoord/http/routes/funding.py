@@ -1,7 +1,10 @@
+from contextlib import suppress
+
 from pydantic import BaseModel, Field
 
 from txcoord.coordinator import Coordinator
 from txcoord.engine.reports import Funding, Withdrawn
+from txcoord.errors import InvalidSettings
 from txcoord.http.audit import audit
 from txcoord.http.routing import Body, Call, Routes
 
@@ -22,18 +25,21 @@ class Overview(BaseModel):
     ready: bool
     network: str
     height: int | None = Field(description="The tip, from which to count deadlines.")
-    anchor_address: str = Field(description="Where your transactions pay their anchors.")
+    anchor_address: str | None = Field(description="Where to pay anchors. Null: there is no key.")
 
 
 @routes.route("GET", "/coordinator", "transactions:read", Overview)
 def read_coordinator(request: Call) -> Overview:
     """What an application needs in order to build a transaction."""
     coordinator = Coordinator.from_settings()
+    anchor_address = None
+    with suppress(InvalidSettings):  # it can send and track without a key
+        anchor_address = coordinator.anchor_address()
     return Overview(
-        ready=coordinator.is_ready(),
+        ready=coordinator.was_level(),
         network=coordinator.settings.network,
         height=coordinator.height(),
-        anchor_address=coordinator.anchor_address(),
+        anchor_address=anchor_address,
     )
 
 

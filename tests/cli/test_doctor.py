@@ -1,0 +1,76 @@
+import json
+import os
+import subprocess
+import sys
+
+from django.db import connection
+
+from tests.pages import ROOT
+from txcoord.models import Subscriber
+from txcoord.push import subscribers
+from txcoord.testing import free_port
+from txcoord.testing.wallet import random_address
+
+
+def troubles(result):
+    checks = json.loads(result.stdout)["checks"]
+    assert all(check["fix"] for check in checks if check["level"] != "ok")
+    return {
+        check["name"]: f"{check['summary']} {check['fix']}"
+        for check in checks
+        if check["level"] != "ok"
+    }
+
+
+def test_a_new_installation_is_told_to_start_beat_and_add_funding(txcoord, redis_server):
+    assert set(troubles(txcoord("doctor", "--json", exits=1))) >= {"beat", "pass", "funding"}
+    text = txcoord("doctor", exits=1).stdout
+    assert "Fix: Start beat" in text
+    for name in ("database", "broker", "network", "signer"):
+        assert f"ok       {name} " in text
+
+
+def test_a_dead_broker_a_dead_node_and_a_failing_subscriber_are_each_named(
+    txcoord, redis_server, chain, coordinator
+):
+    coordinator.settle()
+    subscribers.add_task("billing", "billing.on_event", actor="test")
+    Subscriber.objects.update(failures=3)
+    redis_server.stop()
+    chain.node.stop()
+
+    found = troubles(txcoord("doctor", "--json", exits=1))
+
+    assert "REDIS_URL" in found["broker"]
+    assert "BITCOIN_RPC_URL" in found["node"]
+    assert "billing" in found["push"]
+
+
+def test_a_wrong_network_a_dead_signer_and_a_bad_setting_are_each_named(txcoord, settings, chain):
+    good = settings.TXCOORD
+    keyless = {"KEY": None, "FUNDING_ADDRESS": random_address(), "ANCHOR_ADDRESS": random_address()}
+    for name, change, advice in [
+        ("network", {"NETWORK": "signet"}, "TXCOORD_NETWORK=regtest"),
+        ("signer", {**keyless, "SIGNER": "wallet", "WALLET_URL": chain.url}, "unlock the wallet"),
+        ("signer", keyless, "where a worker runs"),
+        ("signer", {"KEY": None}, "KEY_FILE"),
+        ("settings", {"LANES": 0}, "LANES is 0"),
+    ]:
+        settings.TXCOORD = {**good, **change}
+        assert advice in troubles(txcoord("doctor", "--json", exits=1))[name]
+
+
+def test_without_a_database_the_rest_is_still_checked(coordinator, fleet):
+    dead = {**connection.settings_dict, "HOST": "127.0.0.1", "PORT": free_port()}
+    fleet.settings["DATABASES"] = {"default": dead}
+
+    def run(*args):
+        command = [sys.executable, ROOT / "manage.py", "txcoord", *args]
+        environment = {**os.environ, **fleet.environment()}
+        return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+    doctor, status = run("doctor", "--json"), run("status")
+
+    assert (doctor.returncode, set(troubles(doctor))) == (1, {"database"})
+    assert status.returncode == 4
+    assert status.stderr.startswith("Error: The database cannot be used")
