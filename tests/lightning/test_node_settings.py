@@ -3,6 +3,7 @@ import pytest
 from sagas.contrib.lightning.nodes import UnknownNode, get_node
 from sagas.contrib.lightning.nodes.electrum import ElectrumNode
 from sagas.contrib.lightning.nodes.registry import check_nodes
+from tests.stack.support import blocks
 
 URL = "http://user:hunter2@127.0.0.1:7777"
 LND = {"backend": "lnd", "macaroon_path": "/none/admin.macaroon", "tls_cert_path": __file__}
@@ -40,3 +41,11 @@ def test_a_bad_entry_fails_the_system_check_without_showing_a_password(settings,
     assert "'hot'" in problem.msg
     assert cause in problem.msg
     assert "hunter2" not in problem.msg
+
+
+def test_the_settings_in_the_manual_pass_the_check(settings):
+    exec(*blocks("how-to/lightning-nodes.md", "python"), names := {})
+    nodes = names["LIGHTNING_NODES"]
+    nodes["default"].update(macaroon_path=__file__, tls_cert_path=__file__)
+    settings.LIGHTNING_NODES = nodes
+    assert check_nodes() == []

@@ -62,7 +62,9 @@ class FakeChannels(FakeWallet):
 
     def forget_channel(self, key: str, funding: Funding | None) -> None:
         if funding and funding.channel_point in self.channels:
-            if self.depth(funding.channel_point):
+            if self.channels[funding.channel_point].closing_txid or self._depth(
+                funding.channel_point
+            ):
                 raise NodeRefused("The channel's funding has confirmed.")
             del self.channels[funding.channel_point]
         self.proposals.pop(key, None)
@@ -75,7 +77,7 @@ class FakeChannels(FakeWallet):
             back = self._chain.confirmations(found.closing_txid) >= DEPTH
             state = ChannelState.CLOSED if back else ChannelState.CLOSING
             return Channel(state, closing_txid=found.closing_txid)
-        if self.depth(channel_point) < DEPTH:
+        if self._depth(channel_point) < DEPTH:
             return Channel(ChannelState.PENDING)
         return Channel(ChannelState.OPEN, active=found.peer in self._online)
 
@@ -89,5 +91,6 @@ class FakeChannels(FakeWallet):
             closing = self.sign({outpoint: capacity}, [back], found.key)
             found.closing_txid = self._chain.send(closing.raw)
 
-    def depth(self, channel_point: str) -> int:
-        return self._chain.confirmations(Outpoint.parse(channel_point).txid)
+    def _depth(self, channel_point: str) -> int:
+        coin = self._chain.rpc("gettxout", *Outpoint.parse(channel_point), False)
+        return int(coin["confirmations"]) if coin else 0

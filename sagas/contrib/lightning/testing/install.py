@@ -37,12 +37,13 @@ def _install(root: Path) -> None:
     packages = ["electrum", "python3-electrum", "?name(^libsecp256k1-[0-9]+$)"]
     debian.unpack(root, packages, unstable=True, dependencies=False)
     python = root / "venv/bin/python"
-    for command in (
+    commands: list[list[str | Path]] = [
         [sys.executable, "-m", "venv", root / "venv"],
         [python, "-m", "pip", "install", "--quiet", "--requirement", REQUIREMENTS],
         [python, "-m", "compileall", "-q", "-l", root / _PACKAGE],
-    ):
-        environment = {**os.environ, "ELECTRUM_ECC_DONT_COMPILE": "1"}
+    ]
+    environment = {**os.environ, "ELECTRUM_ECC_DONT_COMPILE": "1"}
+    for command in commands:
         subprocess.run(command, env=environment, stdout=sys.__stderr__, check=True)
     [binding] = root.glob("venv/lib/*/site-packages/electrum_ecc")
     for library in root.glob("usr/lib/*/libsecp256k1.so.*"):

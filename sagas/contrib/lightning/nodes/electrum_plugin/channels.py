@@ -76,7 +76,14 @@ class Channels(Reserving):
 
     async def _connected(self, address: str) -> Any:
         peer = await self._lightning.lnpeermgr.add_peer(address)
-        await asyncio.wait_for(asyncio.shield(peer.initialized), PEER_TIMEOUT)
+        # A connection that fails leaves `initialized` pending for ever.
+        gone = asyncio.create_task(peer.got_disconnected.wait())
+        await asyncio.wait(
+            [peer.initialized, gone], timeout=PEER_TIMEOUT, return_when=asyncio.FIRST_COMPLETED
+        )
+        gone.cancel()
+        if not peer.is_initialized():
+            raise ConnectionError(f"The peer {address} cannot be reached.")
         return peer
 
     def _check(self, request: Record) -> None:

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import json
 import os
+import ssl
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -106,7 +107,9 @@ class Rest:
         try:
             with (
                 urllib3.PoolManager(
-                    cert_reqs="CERT_NONE",  # the pin replaces authorities and host names
+                    # The pin replaces authorities and host names, so none are loaded.
+                    ssl_context=urllib3.util.create_urllib3_context(cert_reqs=ssl.CERT_NONE),
+                    cert_reqs=ssl.CERT_NONE,
                     assert_fingerprint=certificate.fingerprint(hashes.SHA256()).hex(),
                     retries=False,
                     timeout=self._timeout,
