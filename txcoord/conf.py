@@ -137,8 +137,9 @@ def load_settings(overrides: Mapping[str, Any] | None = None) -> Settings:
         getattr(django_settings, "TXCOORD", {}),
         overrides or {},
     )
+    given = {key.lower(): value for layer in layers for key, value in layer.items()}
     try:
-        return Settings(**{key.lower(): value for layer in layers for key, value in layer.items()})
+        return Settings.model_validate(given)
     except ValidationError as error:
         problems = "; ".join(_describe(problem) for problem in error.errors())
         raise InvalidSettings(f"Invalid txcoord settings: {problems}.") from None

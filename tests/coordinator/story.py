@@ -2,9 +2,18 @@
 
 from fractions import Fraction
 
+from bitcoin.core import COutPoint, CTransaction, CTxIn, CTxOut, lx
+from bitcoin.core.script import CScript
 from django.db.models import Sum
 
 from txcoord.models import Coin, LedgerEntry, Notification
+
+
+def spend_pay_to_anchor(parent, *, fee, value=5000, outputs=1, version=2):
+    """A stranger's child, as hex, on an anchor of `value` at output 1."""
+    paid = [CTxOut((value - fee) // outputs, CScript(b"\x00\x14" + bytes(20)))] * outputs
+    inputs = [CTxIn(COutPoint(lx(parent.txid), 1))]
+    return CTransaction(inputs, paid, 0, version).serialize().hex()
 
 
 class Story:

@@ -9,7 +9,7 @@ import socket
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Self
+from typing import Any, Self
 
 from django.db import connection, transaction
 
@@ -48,7 +48,7 @@ class LeaseLost(CoordinatorError):
 
 class Lease:
     def __init__(self, epoch: int, holder: str, seconds: int) -> None:
-        self._terms = {"epoch": epoch, "holder": holder, "seconds": seconds}
+        self._terms: dict[str, Any] = {"epoch": epoch, "holder": holder, "seconds": seconds}
         self._seconds = seconds
         self._renewed_at = time.monotonic()
 

@@ -1,6 +1,7 @@
 """Catch up on what happened to transactions, coins and watches before they were registered."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from django.db.models import F, IntegerField
 from django.db.models.functions import Coalesce
@@ -135,7 +136,7 @@ def _probe_watches(run: Pass) -> None:
 
 def _rescan(run: Pass) -> None:
     """Read one chunk of old blocks, so that a long look-back holds up nothing else."""
-    cursors = {
+    cursors: dict[type[Transaction | Watch], dict[int, Any]] = {
         model: dict(model.objects.filter(scan_from__isnull=False).values_list("id", "scan_from"))
         for model in (Transaction, Watch)
     }

@@ -65,10 +65,10 @@ def _sift(wallet: Wallet, needs: Needs) -> list[int]:
     offer = cache(lambda need: FeeRate(int(run.services.policy.offer(wallet.market, need))))
     latest: dict[str, Speedup] = {}
     offered: dict[str, int] = {}
-    for speedup in wallet.live:
-        latest.update(dict.fromkeys(speedup.parent_txids, speedup))
-        for share in speedup.shares.all():
-            latest[share.txid] = speedup
+    for live in wallet.live:
+        latest.update(dict.fromkeys(live.parent_txids, live))
+        for share in live.shares.all():
+            latest[share.txid] = live
             offered[share.txid] = offered.get(share.txid, 0) + share.amount
 
     summaries: Any = Transaction.objects.filter(
@@ -101,7 +101,7 @@ def _sift(wallet: Wallet, needs: Needs) -> list[int]:
             may_bump = urgent or waited >= grace or row.state == State.TO_DISPATCH
 
         if has_deadline and row.anchor is not None and (row.own_rate or 0) < going:
-            cost = fee_for(FeeRate(going - (row.own_rate or 0)), row.vsize)
+            cost: int = fee_for(FeeRate(going - (row.own_rate or 0)), row.vsize)
             cost += fee_for(going, TYPICAL_CHILD_VSIZE)
             budget = settings.default_budget if row.budget is None else row.budget
             claim = max(0, min(cost, budget) - offered.get(row.txid, 0))

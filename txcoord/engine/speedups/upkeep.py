@@ -102,7 +102,8 @@ def _build(
     script: bytes = b"",
 ) -> bool:
     run = wallet.run
-    transfer = price_chore(chore, wallet.free, rate, wallet.rules, replaced and replaced.fee)
+    outbid = replaced.fee if replaced else None
+    transfer = price_chore(chore, wallet.free, rate, wallet.rules, outbid)
     if transfer is None:
         return _tell(wallet, Kind.FUNDING_SHORT, withdrawal)
     purse = wallet.purse(needs.claims)

@@ -1,0 +1,235 @@
+"""Transactions that wait for one another, for locks and for gates."""
+
+import time
+
+import pytest
+
+from txcoord import InvalidTransaction
+from txcoord.models import Transaction
+
+SECONDS = 1 << 22
+
+
+def test_parents_go_first_whatever_the_order_of_registration(story, coordinator, chain):
+    line = [chain.build()]
+    for _ in range(4):
+        line.append(chain.build(inputs=[line[-1].change]))
+    for tx in reversed(line):
+        coordinator.dispatch(tx.hex)
+    coordinator.tick()
+    assert [(note.kind, note.txid) for note in coordinator.pending()] == [
+        ("in_mempool", tx.txid) for tx in line
+    ]
+
+
+def test_a_child_of_a_held_parent_is_not_attempted(story, coordinator, chain):
+    parent = story.submit(not_before=chain.height + 2)
+    child = story.submit(shape={"inputs": [parent.change]})
+    story.mine()
+    status = coordinator.status(child.txid)
+    assert (status.waiting, status.attempted) == ("parent", False) and chain.mempool() == set()
+    story.mine()
+    assert chain.mempool() == {parent.txid, child.txid}
+
+
+def test_a_graph_is_registered_whole_or_not_at_all(coordinator, chain):
+    good = {"raw_tx": chain.build().hex}
+    with pytest.raises(InvalidTransaction, match="Transaction 2 of the graph"):
+        coordinator.dispatch_graph([good, {"raw_tx": "zz"}])
+    assert not Transaction.objects.exists()
+    other = {"raw_tx": chain.build().hex, "deadline": 500}
+    assert len(coordinator.dispatch_graph([good, other])) == Transaction.objects.count() == 2
+
+
+def first_sent_at(story, tx, step):
+    """The height at which it enters, having checked that the node would not take it sooner."""
+    for _ in range(20):
+        story.settle()
+        if tx.txid in story.chain.mempool():
+            return story.chain.height
+        assert not story.chain.rpc("testmempoolaccept", [tx.hex])[0]["allowed"]
+        assert not story.coordinator.status(tx.txid).attempted
+        step()
+    raise AssertionError("it was never sent")
+
+
+def test_a_height_lock_ends_for_the_first_block_that_can_take_it(story, chain):
+    locktime = chain.height + 3
+    tx = story.submit(shape={"locktime": locktime})
+    assert first_sent_at(story, tx, chain.mine) == locktime
+
+
+def test_a_relative_height_lock_counts_from_the_parents_block(story, chain):
+    parent = story.submit()
+    tx = story.submit(shape={"inputs": [parent.change], "sequence": 4})
+    assert first_sent_at(story, tx, chain.mine) == story.coordinator.status(parent.txid).height + 3
+
+
+@pytest.mark.parametrize("lock", ["absolute", "relative"])
+def test_a_lock_by_time_ends_with_the_median_time(story, chain, lock):
+    now = [int(time.time()) + 600]
+
+    def ten_minutes():
+        now[0] += 600
+        chain.set_clock(now[0])
+        chain.mine()
+
+    for _ in range(11):
+        ten_minutes()
+    parent = chain.build()
+    chain.send(parent)
+    ten_minutes()
+    shape = {"locktime": now[0]} if lock == "absolute" else {"sequence": SECONDS | 4}
+    start = chain.height
+    tx = story.submit(shape={"inputs": [parent.change], **shape})
+    assert first_sent_at(story, tx, ten_minutes) >= start + 3
+
+
+def test_a_gate_holds_one_until_another_is_deep_enough(story, chain):
+    first = story.submit()
+    second = story.submit(after={first.txid: 3})
+    story.settle()
+    story.mine(2)
+    assert story.coordinator.status(second.txid).waiting == "gate"
+    chain.reorg(2)
+    story.mine()
+    assert second.txid not in chain.mempool()
+    story.mine(2)
+    assert chain.mempool() == {second.txid}
+    assert not [kind for kind in story.kinds() if kind.startswith("watch")]
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_a_gate_holds_one_until_an_output_is_spent(story, chain, when):
+    stranger = chain.build()
+    chain.mine_only(stranger)
+    spender = chain.build(inputs=[stranger.change])
+    if when == "before":
+        chain.mine_only(spender)
+    story.settle()
+    tx = story.submit(after_spent=[stranger.outpoint(0)])
+    if when == "after":
+        story.mine(2)
+        assert chain.mempool() == set()
+        chain.mine_only(spender)
+    story.settle()
+    assert chain.mempool() == {tx.txid}
+
+
+def test_one_past_not_after_is_never_sent_and_stays_encrypted(story, coordinator, chain):
+    story.settle()
+    tx = story.submit(not_after=chain.height + 1)
+    assert tx.hex[-100:] not in str(Transaction.objects.values().get())
+    story.mine(2)
+    assert chain.mempool() == set() and story.kinds(tx) == ["expired"]
+    assert coordinator.raw(tx.txid) is None
+    story.mine(5)
+    assert coordinator.status(tx.txid).reason == "expired"
+
+
+def test_one_sent_in_time_is_resent_after_not_after(story, chain):
+    tx = story.submit(not_after=chain.height)
+    story.settle()
+    chain.mine_only()
+    chain.evict(tx)
+    story.settle()
+    assert chain.mempool() == {tx.txid}
+
+
+def test_one_that_the_node_never_took_in_time_stays_unsent(story, coordinator, chain):
+    tx = story.submit(not_after=chain.height)
+    rival = chain.double_spend(tx)
+    chain.send(rival)
+    story.settle()
+    chain.mine_only()
+    chain.evict(rival)
+    story.mine(8)
+    status = coordinator.status(tx.txid)
+    assert (status.state, status.waiting) == ("to_dispatch", "too_late")
+    assert chain.confirmations(tx) == 0
+
+
+def test_sealed_bytes_survive_a_rotation_of_the_secret_key(story, chain, settings):
+    tx = story.submit(not_after=chain.height + 5)
+    old, settings.SECRET_KEY = settings.SECRET_KEY, "another"
+    story.settle()
+    assert "SECRET_KEY_FALLBACKS" in story.notes("unrelayable")[0].data["detail"]
+    settings.SECRET_KEY_FALLBACKS = [old]
+    story.mine()
+    assert chain.mempool() == {tx.txid}
+
+
+class Dispute:
+    """A claim can be challenged; unchallenged for three blocks, it times out to the claimant."""
+
+    def __init__(self, story):
+        self.story, chain = story, story.chain
+        self.claim = chain.build()
+        self.challenge = chain.build(inputs=[self.claim.change], rate=50)
+        self.payout = chain.build(inputs=[self.challenge.change])
+        self.timeout = chain.build(inputs=[self.claim.change], sequence=3)
+        self.evidence = chain.build()
+        story.coordinator.dispatch_graph(
+            [
+                {"raw_tx": self.payout.hex},
+                {"raw_tx": self.timeout.hex},
+                {"raw_tx": self.challenge.hex, "after": {self.evidence.txid: 1}},
+                {"raw_tx": self.claim.hex},
+            ]
+        )
+        story.settle()
+        story.mine()
+
+    def ends(self):
+        statuses = map(self.story.coordinator.status, (t.txid for t in self.branches))
+        return [(status.state, status.reason) for status in statuses]
+
+    @property
+    def branches(self):
+        return self.timeout, self.challenge, self.payout
+
+
+def test_an_unchallenged_claim_times_out(story):
+    dispute = Dispute(story)
+    for _ in range(9):
+        story.mine()
+    lost = ("failed", dispute.timeout.txid)
+    assert dispute.ends() == [("finalized", None), lost, lost]
+
+
+def test_a_challenged_claim_never_times_out(story, chain):
+    dispute = Dispute(story)
+    chain.mine_only(dispute.evidence)
+    story.settle()
+    for _ in range(7):
+        story.mine()
+    assert dispute.ends() == [("failed", dispute.challenge.txid), *[("finalized", None)] * 2]
+    assert not story.coordinator.status(dispute.timeout.txid).attempted
+
+
+def test_a_reorg_from_the_timeout_to_the_challenge_ends_with_the_challenge(story, chain):
+    dispute = Dispute(story)
+    for _ in range(4):
+        story.mine()
+    assert story.state(dispute.timeout) == "confirmed"
+    chain.reorg(2, with_=[dispute.evidence, dispute.challenge])
+    story.settle()
+    for _ in range(7):
+        story.mine()
+    assert dispute.ends() == [("failed", dispute.challenge.txid), *[("finalized", None)] * 2]
+    assert "failed" not in story.kinds(dispute.challenge) + story.kinds(dispute.payout)
+
+
+def test_a_dry_run_gives_the_verdict_and_the_cost_and_stores_nothing(story, coordinator, chain):
+    story.fund(100_000)
+    story.market(20)
+    tx = story.anchored(rate=2)
+    report = coordinator.dry_run(tx.hex, anchor=1, deadline=chain.height + 2)
+    assert (report.accepted, report.fee, report.offer_rate) == (True, tx.fee, 20_000)
+    locked = coordinator.dry_run(story.anchored(locktime=chain.height + 9).hex, budget=1)
+    assert (locked.accepted, locked.waiting, locked.within_budget) == (False, "time_lock", False)
+    assert not Transaction.objects.exists() and chain.mempool() == set()
+
+    coordinator.dispatch(tx.hex, anchor=1, deadline=chain.height + 2)
+    story.settle()
+    assert abs(story.child_of(tx)["fee"] - report.expected_cost) <= 20 * 5
