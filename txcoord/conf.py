@@ -67,6 +67,7 @@ class Settings(BaseModel):
     broadcasters: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
 
     signer: str = "local"
+    signer_timeout_seconds: int = Field(default=10, ge=1, le=300)
     key: SecretStr | None = None
     key_file: str | None = None
     wallet_url: Url | None = None
@@ -123,6 +124,8 @@ class Settings(BaseModel):
             raise ValueError("this SIGNER needs FUNDING_ADDRESS and ANCHOR_ADDRESS")
         if bool(self.funding_address) != bool(self.anchor_address):
             raise ValueError("set both FUNDING_ADDRESS and ANCHOR_ADDRESS, or neither")
+        if self.signer != "local" and self.signer_timeout_seconds * 2 > self.lease_seconds:
+            raise ValueError("LEASE_SECONDS must be at least twice SIGNER_TIMEOUT_SECONDS")
         if self.max_coins <= self.lanes:
             raise ValueError(f"MAX_COINS ({self.max_coins}) must exceed LANES ({self.lanes})")
         return self

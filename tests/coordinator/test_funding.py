@@ -43,6 +43,7 @@ def test_coins_are_combined(story, chain):
     story.assert_books_balance()
 
 
+@pytest.mark.txcoord(DEFAULT_TARGET=2)
 def test_three_coins_are_combined_for_a_fee_of_9000(story, chain):
     story.fund(4000, 3000, 5000)
     story.market(20, blocks=6)
@@ -52,6 +53,7 @@ def test_three_coins_are_combined_for_a_fee_of_9000(story, chain):
     assert len(child["vin"]) == 3 + 1 and 9000 < child["fee"] < 9600
 
 
+@pytest.mark.txcoord(DEFAULT_TARGET=2)
 @pytest.mark.parametrize("policy", ["deadline", "multiplier"])
 def test_twenty_blocks_without_funding_cause_no_escalation(story, chain, configure, policy):
     story.coordinator = configure(FEE_POLICY=policy)
@@ -70,13 +72,14 @@ def test_twenty_blocks_without_funding_cause_no_escalation(story, chain, configu
     assert 10 <= story.package_rate(story.child_of(parents[0])["txid"]) <= 12.6
 
 
+@pytest.mark.txcoord(DEFAULT_TARGET=2)
 def test_a_coin_that_is_too_small_for_now_is_kept_for_when_fees_fall(story, chain):
     coins = story.fund(3000)
     story.market(30, blocks=6)
     tx = story.submit()
     story.settle()
     assert story.child_of(tx) is None and story.notes("funding_short") and queue() == coins
-    story.market(4, blocks=4)
+    story.market(4, blocks=6)
     assert story.state(tx) == "confirmed"
 
 

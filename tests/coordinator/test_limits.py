@@ -137,7 +137,7 @@ def test_a_silent_or_absurd_estimator_never_leads_to_the_ceiling(
     assert 14 <= story.package_rate(story.child_of(tx)["txid"]) < 14.1
 
 
-@pytest.mark.txcoord(DAILY_LIMIT=30_000)
+@pytest.mark.txcoord(DAILY_LIMIT=30_000, DEFAULT_TARGET=2)
 def test_the_daily_limit_holds_and_keeps_a_reserve_for_deadlines(story, coordinator, chain):
     story.fund(150_000, 150_000)
     story.market(10, blocks=6)
@@ -154,6 +154,7 @@ def test_the_daily_limit_holds_and_keeps_a_reserve_for_deadlines(story, coordina
     assert 300_000 - coordinator.funding().held <= 30_000
 
 
+@pytest.mark.txcoord(DEFAULT_TARGET=2)
 def test_short_funding_goes_to_the_earliest_deadline(story, chain):
     story.fund(9000)
     story.market(20, blocks=6)
@@ -166,6 +167,7 @@ def test_short_funding_goes_to_the_earliest_deadline(story, chain):
     }
 
 
+@pytest.mark.txcoord(DEFAULT_TARGET=2)
 def test_those_without_a_deadline_cannot_use_the_reserve(story, coordinator, chain):
     story.fund(40_000)
     story.market(10, blocks=6)
@@ -194,6 +196,7 @@ def test_paused_spending_still_sends_and_tracks(story, coordinator, chain):
     assert story.child_of(tx) and coordinator.status(tx.txid).obstacle is None
 
 
+@pytest.mark.txcoord(DEFAULT_TARGET=3)
 def test_a_stalled_one_with_no_anchor_is_told_the_rate_that_it_needs(story, coordinator, chain):
     story.market(20, blocks=6)
     tx = chain.build(rate=2)

@@ -72,6 +72,7 @@ def test_a_batch_stops_at_the_weight_limit(story, chain):
 
 def test_a_batch_keeps_within_the_nodes_chain_limit(story, chain):
     story.fund(150_000)
+    story.market(20)
     parents = [story.submit(deadline=in_two(chain)) for _ in range(30)]
     story.settle()
     children = {child["txid"]: child for child in map(story.child_of, parents)}
@@ -160,6 +161,7 @@ def test_a_child_whose_parent_was_mined_without_it_is_neither_bumped_nor_resent(
 
 def test_parents_with_separate_speedups_stay_apart(story, chain):
     story.fund(150_000)
+    story.market(20)
     parents = []
     for _ in range(2):
         parents.append(story.submit(deadline=in_two(chain)))

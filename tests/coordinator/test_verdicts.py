@@ -142,7 +142,7 @@ def test_a_conflict_that_is_reorged_away_in_time_never_fails_it(story, chain):
 
 
 def test_a_conflict_in_the_mempool_may_lose(story, coordinator, chain):
-    tx = story.submit()
+    tx = story.submit(rate=20)
     rival = chain.double_spend(tx)
     chain.send(rival)
     for _ in range(8):

@@ -141,7 +141,7 @@ def test_a_signers_exception_is_named_but_its_text_is_dropped():
     def sign(_):
         raise ConnectionError(WIF_OF_ONE)
 
-    with pytest.raises(SignerError, match=r"Answering\.sign raised ConnectionError") as caught:
+    with pytest.raises(SignerError, match="The signer raised ConnectionError") as caught:
         spend(Answering(sign), KINDS["p2wpkh"])
     assert WIF_OF_ONE not in "".join(traceback.format_exception(caught.value))
     assert spend(Answering(sign), KINDS["pay-to-anchor"]).inputs[0].witness == ()

@@ -30,6 +30,7 @@ FINDINGS = (
     "mempool_rate",
     "mempool_rate_key",
     "fingerprint",
+    "signer_retry_at",
     "tidied_hash",
 )
 

@@ -53,6 +53,7 @@ class ChainState(models.Model):
     last_pass_at = models.DateTimeField(null=True)
     # What the node looked like at the last whole pass. The same again means nothing to do.
     fingerprint = models.TextField(default="")
+    signer_retry_at = models.DateTimeField(null=True)
     tidied_hash = models.CharField(max_length=64, default="")
 
     class Meta:

@@ -122,7 +122,7 @@ def _ask(signer: Signer, psbt: Psbt) -> Psbt:
         # Its text may hold a key or a password. Raised outside this block, it is not chained.
         reply = error
     if isinstance(reply, Exception):
-        raise SignerError(f"{type(signer).__name__}.sign raised {type(reply).__name__}.")
+        raise SignerError(f"The signer raised {type(reply).__name__}.")
     if not isinstance(reply, bytes | bytearray):
         raise SignerError(f"The signer returned {type(reply).__name__}, not a PSBT as bytes.")
     try:

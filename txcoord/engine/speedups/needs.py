@@ -92,7 +92,7 @@ def _sift(wallet: Wallet, needs: Needs) -> list[int]:
             rested = run.height - speedup.built_height >= settings.bump_after_blocks
             surged = has_deadline and wanted * 100 >= speedup.rate * SURGE_PERCENT
             may_bump = rested or surged or row.bump_requested or bool(row.obstacle)
-            if rested or row.bump_requested:
+            if rested or row.bump_requested or row.obstacle:
                 wanted = offer(Need(left, waited, FeeRate(speedup.rate), urgent))
         else:
             grace = (

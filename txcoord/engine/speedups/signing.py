@@ -1,16 +1,52 @@
 """Sign a planned transaction, and save it for the next pass to send."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+from datetime import timedelta
+from threading import Thread
 from typing import Any
 
+from django.db import connections
+from django.utils import timezone
+
 from txcoord.engine import bulk
+from txcoord.engine.context import Pass
 from txcoord.engine.speedups.wallet import Wallet
 from txcoord.errors import SignerError
 from txcoord.models import Input, Share, Speedup
 from txcoord.policy.speedups.values import Coin
 from txcoord.policy.vocabulary import AlarmCode, SpeedupState
 from txcoord.rawtx import Outpoint, Tx, TxOut
-from txcoord.signing import Spend, sign_spend
+from txcoord.signing import LocalSigner, Signer, Spend, sign_spend
+
+
+@dataclass(frozen=True, slots=True)
+class _Impatient:
+    """A signer that hangs must not hold the lease, or it would delay every broadcast."""
+
+    signer: Signer
+    run: Pass
+
+    def sign(self, psbt: bytes) -> bytes:
+        settings, state = self.run.settings, self.run.state
+        silent = SignerError(f"The signer gave no answer in {settings.signer_timeout_seconds} s.")
+        if state.signer_retry_at and timezone.now() < state.signer_retry_at:
+            raise silent
+        answer: Future[bytes] = Future()
+        Thread(target=self._ask, args=(psbt, answer), daemon=True).start()
+        if not wait([answer], settings.signer_timeout_seconds).done:
+            state.signer_retry_at = timezone.now() + timedelta(seconds=settings.retry_seconds)
+            raise silent
+        return answer.result()
+
+    def _ask(self, psbt: bytes, answer: Future[bytes]) -> None:
+        try:
+            answer.set_result(self.signer.sign(psbt))
+        except Exception as error:
+            answer.set_exception(error)
+        finally:
+            connections.close_all()
 
 
 def sign(
@@ -30,10 +66,11 @@ def sign(
         for coin in coins
     ]
     outputs = [TxOut(amount, wallet.change_script) for amount in change]
+    signer = run.services.signer
+    if not isinstance(signer, LocalSigner):
+        signer = _Impatient(signer, run)
     run.lease.keep()
-    tx = sign_spend(
-        run.services.signer, [*spends, *anchors], [*outputs, *filter(None, [payout])], version
-    )
+    tx = sign_spend(signer, [*spends, *anchors], [*outputs, *filter(None, [payout])], version)
     run.set_alarm(AlarmCode.SIGNER_UNAVAILABLE, None)
     return tx
 

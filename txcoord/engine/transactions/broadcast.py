@@ -135,6 +135,10 @@ def _record_outcomes(run: Pass, sent: Sequence[Candidate]) -> None:
                 _hold(run, notes, row, each.hold, each.rival)
                 continue
             move(row, State.IN_MEMPOOL, notes)
+            if len(row.versions) > 1:
+                others = [raw for raw in sealing.open_raws(row) if raw != each.tx.raw]
+                sealing.store_versions(row, [each.tx.raw, *others], sealed=False)
+                row.save(update_fields=["versions"])
             stands_alone = all(prevout.height is not None for prevout in each.prevouts)
             row.own_rate = rate_of(Sats(fee), row.vsize) if stands_alone else None
         bulk.save_all([each.row for each in recorded], PROGRESS)
