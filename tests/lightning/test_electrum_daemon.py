@@ -4,7 +4,6 @@ import os
 import time
 
 import pytest
-from coincurve import PrivateKey
 
 from sagas.contrib.lightning.nodes import (
     InvoiceState,
@@ -16,7 +15,7 @@ from sagas.contrib.lightning.nodes import (
 )
 from sagas.contrib.lightning.nodes.electrum import ElectrumNode
 from sagas.contrib.lightning.nodes.values import hash_of
-from txcoord.testing import free_port, wait_until
+from txcoord.testing import wait_until
 from txcoord.testing.wallet import random_address
 
 
@@ -62,9 +61,3 @@ def test_a_wrong_password_is_reported_and_not_shown(lightning):
     with pytest.raises(NodeUnavailable, match="user and password") as error:
         ElectrumNode(f"http://txcoord:hunter2@{address}").info()
     assert "hunter2" not in str(error.value)
-
-
-def test_a_peer_that_is_not_listening_is_named_in_the_error(lightning):
-    peer = f"{PrivateKey().public_key.format().hex()}@127.0.0.1:{free_port()}"
-    with pytest.raises(NodeUnavailable, match=f"{peer} cannot be reached"):
-        lightning.alice.connect(peer)

@@ -108,7 +108,8 @@ class LightningNode(Protocol):
 
     def channel(self, channel_point: str) -> Channel | None: ...
 
-    def connect(self, peer: str) -> None: ...
+    def connect(self, peer: str) -> None:
+        """Try to reach a peer. It may return before the outcome is known."""
 
     def force_close(self, channel_point: str) -> None: ...
 

@@ -130,6 +130,7 @@ class LightningStack:
         """Start whichever daemon was stopped, and wait until the first channel works again."""
         self._start_daemons()
         self.sync()
+        self.bob.connect(self.peer("alice"))  # Alice calls by herself, but backs off when it fails
         wait_until(self._channel_works, "the channel to be active", every=0.1)
 
     def _prepare(self) -> None:
@@ -152,8 +153,6 @@ class LightningStack:
             daemon.start()
 
     def _channel_works(self) -> bool:
-        with contextlib.suppress(NodeUnavailable):  # it may have joined an attempt that is failing
-            self.alice.connect(self.peer("bob"))
         channels = [node.channel(self.channel_point) for node in (self.alice, self.bob)]
         return all(channel and channel.active for channel in channels)
 

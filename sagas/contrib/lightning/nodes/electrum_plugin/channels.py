@@ -20,7 +20,8 @@ _turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
 class Channels(Reserving):
     async def connect(self, peer: str) -> None:
-        await self._connected(peer)
+        # Electrum takes 20 s to give up even on a closed port, so this does not wait.
+        await self._lightning.lnpeermgr.add_peer(peer)
 
     async def negotiate(self, key: str, request: Record) -> Record:
         async with _turns[key]:
@@ -76,12 +77,7 @@ class Channels(Reserving):
 
     async def _connected(self, address: str) -> Any:
         peer = await self._lightning.lnpeermgr.add_peer(address)
-        # A connection that fails leaves `initialized` pending for ever.
-        gone = asyncio.create_task(peer.got_disconnected.wait())
-        await asyncio.wait(
-            [peer.initialized, gone], timeout=PEER_TIMEOUT, return_when=asyncio.FIRST_COMPLETED
-        )
-        gone.cancel()
+        await asyncio.wait([peer.initialized], timeout=PEER_TIMEOUT)
         if not peer.is_initialized():
             raise ConnectionError(f"The peer {address} cannot be reached.")
         return peer
