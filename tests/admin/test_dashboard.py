@@ -77,7 +77,7 @@ def test_a_viewer_sees_no_buttons_and_only_the_records_allowed(chain, coordinato
     assert glancer.context["panels"] == []
 
 
-def test_a_held_saga_is_on_the_dashboard_and_in_the_metrics(coordinator, operator):
+def test_a_held_saga_is_on_the_dashboard_and_in_the_metrics(coordinator, operator, staff):
     def ask(context):
         raise Hold("The bank <b>does not</b> answer.")
 
@@ -89,6 +89,9 @@ def test_a_held_saga_is_on_the_dashboard_and_in_the_metrics(coordinator, operato
         page = operator.get(DASHBOARD)
         [row] = page.context["panels"][0].rows
         assert operator.get(row.url).status_code == 200
+        for reader in (operator, staff("view_dashboard", "view_run")):
+            [panel] = reader.get(DASHBOARD).context["panels"]
+            assert reader.get(panel.url).context["cl"].result_count == 1
     finally:
         registry.unregister(saga)
 

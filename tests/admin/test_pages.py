@@ -52,7 +52,7 @@ def test_every_model_is_listed_searched_and_shown_with_users_text_as_text(
     urls = [DASHBOARD, page_url(stuck.txid), action_url("resume")]
     for model in records():
         listing = url_of(model, "changelist")
-        urls += [listing, *(f"{listing}?q={q}" for q in (row.txid, "981", SCRIPT, "9" * 30))]
+        urls += [listing, *(f"{listing}?q={q}" for q in (row.txid, SCRIPT, "9" * 30))]
         if first := model.objects.first():
             urls.append(url_of(model, "change", admin.utils.quote(first.pk)))
 

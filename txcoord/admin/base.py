@@ -45,7 +45,7 @@ class RecordAdmin(ModelAdmin):
     change_form_template = "txcoord/record.html"
     change_list_template = "txcoord/list.html"
     list_per_page = 50
-    ordering: Any = ["-pk"]
+    ordering = ["-pk"]
     show_facets = admin.ShowFacets.NEVER
     show_full_result_count = False
 

@@ -74,7 +74,7 @@ def _dashboard(site: admin.AdminSite, request: HttpRequest) -> HttpResponse:
         (check for check in checks if check.level is not Level.OK),
         key=lambda check: check.level is not Level.FAILING,
     )
-    sent = collecting_panels.send(sender=DashboardAdmin, request=request)
+    sent: list[Any] = collecting_panels.send(sender=DashboardAdmin, request=request)
     panels = [panel for _, panel in sent if panel]
     calm = not (problems or snapshot.troubles["any"] or any(panel.total for panel in panels))
     offered = [actions.Submit, actions.Resume if snapshot.funding.paused else actions.Pause]

@@ -8,6 +8,7 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from txcoord.policy.units import FeeRate, show_rate
+from txcoord.policy.vocabulary import Purpose, SpeedupState
 
 NOTHING = "\N{EN DASH}"
 BRIEF_LENGTH = 60
@@ -26,7 +27,12 @@ def rate(per_kvb: int | None) -> str:
 
 
 def words(name: str) -> str:
-    return name.replace("_", " ").capitalize()
+    return "CPFP" if name == Purpose.CPFP else name.replace("_", " ").capitalize()
+
+
+def outcome(speedup_state: str) -> str:
+    """A speedup "fails" whenever another version wins, which is no cause for alarm."""
+    return "not_mined" if speedup_state == SpeedupState.FAILED else speedup_state
 
 
 def short(identifier: str) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from txcoord.admin.display import page_of, rate, short, words
+from txcoord.admin.display import outcome, page_of, rate, short, words
 from txcoord.models import Input, Speedup, Transaction
 from txcoord.policy.vocabulary import SpeedupState
 
@@ -79,7 +79,7 @@ def _relatives(txids: Sequence[str]) -> list[Box]:
 
 
 def _speedup(speedup: Speedup) -> Box:
-    caption = f"{words(speedup.state)} · {rate(speedup.rate)}"
+    caption = f"{words(outcome(speedup.state))} · {rate(speedup.rate)}"
     return Box(short(speedup.txid), caption, speedup.state, page_of("speedup", speedup.txid))
 
 

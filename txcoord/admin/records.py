@@ -11,7 +11,7 @@ from django.views.decorators.http import require_safe
 from txcoord import models
 from txcoord.admin import actions
 from txcoord.admin.base import ByTxidAdmin, RecordAdmin, column
-from txcoord.admin.display import badge, brief, code, link, number, rate, sats, words
+from txcoord.admin.display import badge, brief, code, link, number, outcome, rate, sats, words
 from txcoord.coordinator import Coordinator
 
 TXID = column("txid", code)
@@ -27,12 +27,12 @@ class SpeedupAdmin(ByTxidAdmin):
     list_display = [
         TXID,
         column("purpose", words),
-        column("state", badge),
+        column("state", lambda state: badge(outcome(state))),
         column("fee", sats),
         column("rate", rate),
         column("market_rate", rate, "market then"),
-        HEIGHT,
-        "created_at",
+        column("built_height", number, "built at"),
+        column("height", number, "mined at"),
     ]
     list_filter = ["state", "purpose"]
     search_ids = ["txid"]

@@ -154,8 +154,9 @@ def _deadlines(snapshot: Snapshot) -> Check:
     if not missed and not at_risk:
         return Check("deadlines", Level.OK, "No deadline is at risk.")
     level = Level.FAILING if missed else Level.WARNING
-    summary = f"{counted(at_risk, 'deadline')} at risk, and {missed:,} missed."
-    return Check("deadlines", level, summary, "See what each of those transactions waits for.")
+    parts = {"missed": missed, "at risk": at_risk}
+    summary = " ".join(f"{counted(n, 'deadline')} {how}." for how, n in parts.items() if n)
+    return Check("deadlines", level, summary, "See what holds each transaction back.")
 
 
 def _push(snapshot: Snapshot) -> Check:

@@ -26,7 +26,8 @@ class DatabaseCollector:
         yield from _transactions(snapshot)
         yield from _funding(snapshot)
         yield from _notifications(coordinator, snapshot)
-        for _, families in collecting_metrics.send(sender=type(self)):
+        answers: list[Any] = collecting_metrics.send(sender=type(self))
+        for _, families in answers:
             yield from families
 
 

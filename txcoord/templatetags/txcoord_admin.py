@@ -9,6 +9,7 @@ for show in (
     display.brief,
     display.code,
     display.number,
+    display.outcome,
     display.pretty,
     display.rate,
     display.sats,

@@ -26,6 +26,8 @@ def saga_panel(request: HttpRequest, **_: Any) -> Panel | None:
             )
             for alarm in oldest
         ],
-        url=reverse("admin:sagas_run_changelist"),
+        url=reverse("admin:sagas_alarm_changelist", query={"cleared_at__isempty": 1})
+        if request.user.has_perm("sagas.view_alarm")
+        else reverse("admin:sagas_run_changelist", query={"state__exact": "held"}),
         when_empty="No saga is held or has an open alarm.",
     )

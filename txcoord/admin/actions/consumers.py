@@ -5,7 +5,7 @@ from django.urls import reverse
 
 from txcoord.admin.actions.base import Action, Facts, Values
 from txcoord.admin.display import number, words
-from txcoord.models import Consumer, Notification
+from txcoord.models import Consumer, Notification, Subscriber
 
 
 def _consumers() -> list[tuple[str, str]]:
@@ -45,6 +45,10 @@ class RemoveConsumer(Action):
     permission = "remove_consumer"
     model = Consumer
     warning = "Notifications will no longer be kept for it, and what it acknowledged is forgotten."
+
+    @classmethod
+    def suits(cls, record: Consumer) -> bool:
+        return not Subscriber.objects.filter(name=record.name).exists()  # It goes with that.
 
     def background(self) -> Facts:
         backlog = self.coordinator.backlog(self.record.name)

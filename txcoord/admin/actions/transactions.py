@@ -110,8 +110,8 @@ class Submit(_Termed):
         return [
             *facts,
             ("Its own fee", f"{sats(trial.fee)} at {rate(trial.rate)}"),
-            ("Expected extra cost", sats(trial.expected_cost)),
-            ("Cost for the next block", sats(trial.next_block_cost)),
+            ("Extra fee to offer now", sats(trial.expected_cost)),
+            ("Extra fee for the next block", sats(trial.next_block_cost)),
             ("Verdict", f"{trial.explanation} {trial.detail}"),
         ]
 
