@@ -52,9 +52,9 @@ def wake_context(ctx: Context[Any]) -> dict[str, Any]:
     return {"wakes_run": [ctx.saga, ctx.id]}
 
 
-def dispatch_once(ctx: Context[Any], build: Callable[[], Mapping[str, Any]]) -> str:
-    """Dispatch one transaction for this step, even if `build` signs another each time."""
-    key = f"dispatched_by_{ctx.step}{'_undo' if ctx.compensating else ''}"
+def dispatch_once(ctx: Context[Any], build: Callable[[], Mapping[str, Any]], name: str = "") -> str:
+    """Dispatch one transaction for this step or `name`, even if `build` signs another each time."""
+    key = f"dispatched_by_{name or ctx.step}{'_undo' if ctx.compensating else ''}"
     if key not in ctx.memo:
         arguments = dict(build())
         own = arguments.get("context")

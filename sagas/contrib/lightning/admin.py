@@ -31,9 +31,9 @@ class SwapAdmin(SwapAdminBase):
 
     @admin.display
     def stage(self, swap: Swap) -> str | None:
-        return swap.run and ": ".join(
-            filter(None, [swap.run.state, swap.run.code or swap.run.label])
-        )
+        if (run := swap.run) is None:
+            return None
+        return ": ".join(filter(None, [run.state, run.code or run.label]))
 
     @admin.display(description="Blocks left for this step", ordering="to_due")
     def blocks_left(self, swap: Any) -> int | None:

@@ -1,6 +1,6 @@
 from celery import shared_task
 
-from sagas.contrib.lightning.swaps.locking import refund_new_coins
+from sagas.contrib.lightning.swaps.refunds import refund_new_coins
 
 
 @shared_task(name="sagas.lightning.refund", ignore_result=True)

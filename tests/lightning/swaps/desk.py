@@ -63,9 +63,14 @@ class Desk:
         """Let the coordinator and the runs work until they wait for the world."""
         before = None
         while before != (before := list(Run.objects.order_by("pk").values_list("step", "label"))):
-            self.coordinator.settle()
+            self.look()
             self.driver.skip(30)
-        self.coordinator.settle()
+        self.look()
+
+    def look(self):
+        """As beat does: a pass only if a block or a caller asks for one."""
+        if self.coordinator.is_due():
+            self.coordinator.settle()
 
     def mine(self, blocks=1):
         self.chain.mine(blocks)

@@ -138,6 +138,16 @@ def test_a_miners_reward_is_no_lockup(desk, network, user):
     assert network.sent.total() == 0
 
 
+def test_a_provider_that_has_lost_its_seed_pays_only_once_it_is_back(desk, network, user, terms):
+    run = user.ask_forward()
+    desk.chain.pay(user.address, user.offer["amount_sat"])
+    seed, terms["SEED"] = terms["SEED"], "77" * 32
+    desk.mine()
+    assert (network.sent.total(), "OLD_SEEDS" in run.status().detail) == (0, True)
+    terms["OLD_SEEDS"] = [seed]
+    assert ended(*desk.finish(run)) == COMPLETED
+
+
 def test_after_an_outage_the_provider_does_not_pay_into_the_margin(desk, network, user):
     run = user.ask_forward()
     desk.chain.pay(user.address, user.offer["amount_sat"])

@@ -37,13 +37,13 @@ class Trial:
         self.swap = Swap.objects.filter(run__run_id=self.run_id).first()
         if status.state is not State.WAITING:
             return
-        self.desk.coordinator.settle()
+        self.desk.look()
         self.act(status)
         if self.chain.mempool():
             self.chain.mine(2)
         elif status.cancel_requested and self.swap and self.chain.height < self.swap.timeout:
             self.chain.mine(self.swap.timeout - self.chain.height)
-        self.desk.coordinator.settle()
+        self.desk.look()
 
     def lockup(self):
         scan = self.chain.rpc("scantxoutset", "start", [f"addr({self.swap.address})"])["unspents"]

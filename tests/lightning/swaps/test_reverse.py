@@ -14,6 +14,8 @@ from sagas.contrib.lightning.nodes.values import hash_of
 from sagas.contrib.lightning.swaps import reverse_provider, reverse_swap
 from sagas.contrib.lightning.swaps.contract import Contract
 from tests.lightning.swaps.desk import AMOUNT, FINALITY, ORDER, ended
+from txcoord.models import Transaction
+from txcoord.rawtx import Outpoint, TxOut
 from txcoord.testing.wallet import random_address
 
 COMPLETED = ("completed", "")
@@ -151,6 +153,43 @@ def test_a_lockup_that_an_outage_kept_unsent_stays_unsent(desk, user):
     assert desk.coordinator.status(desk.swap_of(run).spends.get().txid).reason == "cancelled"
 
 
+@pytest.mark.parametrize("lockup_wins", [False, True])
+def test_a_lockup_that_misses_its_last_block_is_raced_before_the_payment_goes_back(
+    desk, user, lockup_wins
+):
+    run = user.ask_reverse()
+    user.pay()
+    desk.pump()
+    [lockup] = desk.chain.mempool()
+    desk.chain.fill_mempool(rate=10)
+    desk.mine_empty_to(user.offer["lock_by"] - 1)
+    desk.pump()
+    assert desk.coordinator.status(lockup).offered > 0
+    desk.chain.mine_only()
+    desk.pump()
+    assert lockup not in desk.chain.mempool()
+    assert invoice_state(desk, user) is InvoiceState.HELD
+    if lockup_wins:
+        desk.chain.mine_only(run.status().results["fund"]["raw"])
+        desk.mine(FINALITY)
+        assert invoice_state(desk, user) is InvoiceState.HELD
+        desk.mine_to(user.offer["timeout"])
+    assert ended(*desk.finish(run)) == ("compensated", "refunded" if lockup_wins else "no_lockup")
+    assert (invoice_state(desk, user), desk.coins_at(user.address)) == (InvoiceState.CANCELLED, [])
+
+
+def test_a_preimage_shown_in_the_claim_of_a_speck_of_dust_settles_too(desk, user):
+    run, _ = locked_for(desk, user)
+    speck = Outpoint.parse(desk.chain.pay(user.address, 330))
+    desk.pump()
+    claim = user.htlc.spend(
+        speck, 330, [TxOut(0, b"\x6a" * 30)], user.keys.secret, user.keys.preimage
+    )
+    desk.chain.mine_only(claim.raw.hex())
+    desk.pump()
+    assert (ended(run.status()), invoice_state(desk, user)) == (COMPLETED, InvoiceState.SETTLED)
+
+
 def test_a_user_cannot_make_the_provider_touch_somebody_elses_invoice(desk, user):
     preimage = os.urandom(32)
     desk.bob.create_invoice(preimage, amount_msat=1000)
@@ -186,6 +225,17 @@ def test_after_an_outage_up_to_the_margin_the_claim_is_sent(desk):
     desk.mine_to(desk.swap_of(run).timeout - 7)
     assert claim in desk.chain.mempool()
     assert ended(*desk.finish(run)) == COMPLETED
+
+
+@pytest.mark.parametrize("leaked", [False, True])
+def test_a_claim_whose_send_got_no_answer_is_sent_late_only_if_the_preimage_is_out(desk, leaked):
+    run, claim = unsent_claim(desk)
+    Transaction.objects.filter(txid=claim).update(attempted=True)  # and then the worker died
+    swap = desk.swap_of(run)
+    if leaked:
+        desk.bob.settle_invoice(Contract(swap).keys.preimage)
+    desk.mine_to(swap.timeout - 6)
+    assert (claim in desk.chain.mempool(), run.status().step) == (leaked, "claim")
 
 
 def test_a_claim_is_not_sent_while_a_reorg_has_made_its_lockup_shallow(desk):

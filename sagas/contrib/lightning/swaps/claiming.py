@@ -7,22 +7,21 @@ from sagas.contrib.confirmation import wake_context
 from sagas.contrib.lightning.swaps import rules
 from sagas.contrib.lightning.swaps.contract import CHAIN_POLL_SECONDS, Contract, fresh_height
 from txcoord import State
-from txcoord.engine.reports import Seen
 from txcoord.rawtx import decode
 
 
-def deep_lockup(ctx: Context[Any], contract: Contract) -> Seen:
+def deep_lockup(ctx: Context[Any], contract: Contract) -> str:
     """The coin that it is safe to pay, or to show the preimage, for. Waits or refuses otherwise."""
     swap, terms = contract.swap, contract.terms
     height, last = fresh_height(contract.coordinator), rules.reveal_by(terms, swap.timeout)
     if height > last:
         raise _too_late(height, last)
-    coin = next((coin for coin in _claimable(contract) if coin.height <= swap.lock_by), None)
-    if coin and coin.confirmations >= terms.depth:
-        return coin
-    if coin:
+    in_time = (each for each in _claimable(contract) if contract.coins[each].height <= swap.lock_by)
+    if outpoint := next(in_time, None):
+        if (depth := contract.coins[outpoint].confirmations) >= terms.depth:
+            return outpoint
         contract.show(ctx, "confirming_lockup", last)
-        waiting = f"The lockup has {coin.confirmations} of {terms.depth} confirmations"
+        waiting = f"The lockup has {depth} of {terms.depth} confirmations"
     elif height < swap.lock_by or not contract.watched.caught_up:
         contract.show(ctx, "awaiting_lockup", swap.lock_by)
         waiting = f"Waiting for exactly {swap.amount_sat:,} sat at {swap.address}"
@@ -56,12 +55,12 @@ def claim(
             return {"coin": spend.outpoint, "claim_txid": spend.txid}
     deadline = swap.timeout - contract.terms.margin
     options = {"deadline": deadline, "since": swap.start_height, "context": wake_context(ctx)}
-    mined = {coin.outpoint for coin in contract.coins}
+    mined = contract.coins.keys()
     if secret and all(status and not status.attempted for status in statuses):
         _reveal(ctx, contract, preimage, [spend.txid for spend in spends], options)
     elif mined.isdisjoint(spend.outpoint for spend in spends) and (coins := _claimable(contract)):
         # Our first claim, or a reorg has replaced the lockup with another.
-        contract.spend(coins[0].outpoint, swap.amount_sat, preimage, **options)
+        contract.spend(coins[0], swap.amount_sat, preimage, **options)
     elif any(map(contract.final_spender, mined)) and all(
         status is None or status.state == State.FAILED for status in statuses
     ):
@@ -92,17 +91,17 @@ def _reveal(
     elif not unsent:
         coin = deep_lockup(ctx, contract)
         # The coordinator judges both again at the moment when it first sends the claim.
-        gates = {"not_after": last, "after": {coin.txid: contract.terms.depth}}
-        contract.spend(coin.outpoint, contract.swap.amount_sat, preimage, **gates, **options)
+        gates = {"not_after": last, "after": {contract.coins[coin].txid: contract.terms.depth}}
+        contract.spend(coin, contract.swap.amount_sat, preimage, **gates, **options)
 
 
-def _claimable(contract: Contract) -> list[Seen]:
+def _claimable(contract: Contract) -> list[str]:
     """Unspent coins of the right amount. A miner's reward could not be spent for 100 blocks."""
     return [
-        coin
-        for coin in contract.coins
+        outpoint
+        for outpoint, coin in contract.coins.items()
         if coin.amount == contract.swap.amount_sat
-        and coin.outpoint not in contract.spenders
+        and outpoint not in contract.spenders
         and decode(coin.raw).inputs[0].outpoint.txid != "0" * 64
     ]
 

@@ -65,16 +65,15 @@ class Contract:
     def watched(self) -> Watched:
         return self.coordinator.watched(self.swap.watch)
 
-    @property
-    def coins(self) -> list[Seen]:
-        """The mined outputs that pay the script, oldest first."""
-        paid = (seen for seen in self.watched.sightings if not seen.spent)
-        return sorted(paid, key=lambda coin: (coin.height, coin.outpoint))
+    @cached_property
+    def coins(self) -> dict[str, Seen]:
+        """The mined outputs that pay the script, by outpoint, oldest first."""
+        return {str(seen.outpoint): seen for seen in self.watched.sightings if not seen.spent}
 
-    @property
+    @cached_property
     def spenders(self) -> dict[str, Seen]:
         """The mined spends, by the outpoint that each takes."""
-        return {seen.outpoint: seen for seen in self.watched.sightings if seen.spent}
+        return {str(seen.outpoint): seen for seen in self.watched.sightings if seen.spent}
 
     def final_spender(self, outpoint: str) -> str | None:
         spender = self.spenders.get(outpoint)
@@ -93,7 +92,8 @@ class Contract:
             if preimage := self.htlc.preimage_in(spender.raw):
                 return {"preimage": preimage.hex(), "coin": outpoint, "claim_txid": spender.txid}
         # A claim that lingers unmined could otherwise outlast the Lightning payment.
-        coins = [Outpoint.parse(spend.outpoint)._asdict() for spend in self.swap.spends.all()]
+        known = {*self.coins, *self.swap.spends.values_list("outpoint", flat=True)}
+        coins = [Outpoint.parse(outpoint)._asdict() for outpoint in known - self.spenders.keys()]
         rpc = self.coordinator.node.rpc
         with suppress(NodeError):
             for found in rpc.call("gettxspendingprevout", coins) if coins else ():
@@ -128,7 +128,7 @@ class Contract:
             spend.refund_hex = "" if preimage else tx.raw.hex()
             spend.save()
 
-    def show(self, ctx: Context[Any], label: str, due_height: int | None) -> None:
+    def show(self, ctx: Context[Any], label: str | None, due_height: int | None) -> None:
         """Say what the step waits for, and by which block."""
         if due_height != self.swap.due_height:
             Swap.objects.filter(pk=self.swap.pk).update(due_height=due_height)

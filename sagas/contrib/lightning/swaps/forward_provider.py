@@ -56,6 +56,7 @@ def commit(ctx: Context[ProvideForward]) -> dict[str, Any]:
 
 def reserve(ctx: Context[ProvideForward]) -> None:
     swap = Contract.of(ctx).swap
+    opening.keys_of(ctx)  # Without its seed, we would pay for a coin that we cannot claim.
     sending.take_hash(ctx, swap.payment_hash)
     opening.reserve_fees(swap)
 
@@ -67,7 +68,7 @@ def release(ctx: Context[ProvideForward]) -> None:
 def pay(ctx: Context[ProvideForward]) -> dict[str, Any]:
     contract = Contract.of(ctx)
     last = rules.reveal_by(contract.terms, contract.swap.timeout)
-    contract.show(ctx, "routing", last)
+    contract.show(ctx, None, last)
     sent = sending.send(
         ctx,
         get_node(ctx.input.node),
@@ -103,7 +104,9 @@ forward_provider = Saga(
         Step("commit", commit, atomic=True, nothing_to_undo="An offer lapses"),
         Step("await_lockup", claiming.await_lockup, nothing_to_undo="The user refunds"),
         Step("reserve", reserve, compensate=release, atomic=True),
-        persistent_step("pay", pay, pivot=True, irreversible="A settled payment is final"),
+        persistent_step(
+            "pay", pay, pivot=True, irreversible="A settled payment is final", label="routing"
+        ),
         persistent_step("claim", claim, refusable=False, irreversible="The coins are ours"),
     ],
 )

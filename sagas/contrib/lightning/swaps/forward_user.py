@@ -82,14 +82,13 @@ def lock(ctx: Context[Forward]) -> dict[str, str]:
     ending = lockup.follow()
     # Only our node could give the preimage away, and it does so only when it is paid.
     if not isinstance(ending, dict):
-        waiting = ending or lockup.wait()
         invoice = node.invoice(payment_hash)
         paid = invoice is not None and invoice.state == InvoiceState.SETTLED
         too_late = contract.height > rules.reveal_by(contract.terms, lockup.swap.timeout)
         if not paid and (ending or too_late or ctx.cancelled):
             paid = not _close(node, payment_hash)
         if not paid:
-            raise waiting
+            raise ending or lockup.wait()
         ending = {"preimage": contract.keys.preimage.hex()}
     contract.show(ctx, "claimed", None)
     return ending

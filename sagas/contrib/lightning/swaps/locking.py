@@ -1,25 +1,19 @@
-"""The side that locks coins, and refunds whatever pays the script and is not claimed."""
+"""The side that locks coins, and follows them until they are claimed or refunded."""
 
-import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from django.db import transaction
-from django.db.models import Exists, OuterRef
-from django.dispatch import receiver
 
 from sagas import Context, NotYet, Refused
 from sagas.contrib.confirmation import dispatch_once, wake_context
-from sagas.contrib.lightning.models import Path, Spend, Swap
 from sagas.contrib.lightning.nodes import NodeRefused, Output, get_node
 from sagas.contrib.lightning.pacing import not_yet
 from sagas.contrib.lightning.swaps.contract import Contract, fresh_height, going_rate
+from sagas.contrib.lightning.swaps.refunds import refund
 from sagas.contrib.lightning.swaps.script import ANCHOR_SAT
-from txcoord import Kind, State
-from txcoord.models import Notification, Sighting
-from txcoord.signals import notified
-
-logger = logging.getLogger("sagas")
+from txcoord import State
+from txcoord.policy.vocabulary import UNCONFIRMED
 
 
 def fund(ctx: Context[Any]) -> dict[str, Any]:
@@ -35,6 +29,7 @@ def fund(ctx: Context[Any]) -> dict[str, Any]:
         raise Refused(str(error), code="wallet_refused") from None
     return {
         "raw": signed.raw,
+        "fee_sat": signed.fee_sat,
         "coin": f"{signed.txid}:{signed.index_of(locked)}",
         "anchor": signed.index_of(anchor),
     }
@@ -85,7 +80,7 @@ class Lockup:
         }
         with transaction.atomic():
             dispatch_once(ctx, lambda: lockup)
-            _refund(contract, funded["coin"], self.swap.amount_sat, wake_context(ctx))
+            refund(contract, funded["coin"], self.swap.amount_sat, wake_context(ctx))
 
     def follow(self) -> dict[str, str] | Refused | None:
         """A claim; a refusal once no coin can be claimed any more; or None, to wait.
@@ -96,12 +91,12 @@ class Lockup:
         # Before the watch is read, so that the watch is at least as recent as this answer.
         awaited = self._is_awaited()
         level = contract.coordinator.is_ready() and contract.watched.caught_up
-        for coin in contract.coins:
-            _refund(contract, coin.outpoint, coin.amount or 0, wake_context(self.ctx))
         if claim := contract.revealed():
             return claim
-        worthless = {spend.outpoint for spend in self.swap.spends.filter(txid="")}
-        coins = [coin.outpoint for coin in contract.coins if coin.outpoint not in worthless]
+        signed = self.swap.spends.values_list("outpoint", flat=True)
+        for coin in contract.coins.keys() - set(signed):
+            refund(contract, coin, contract.coins[coin].amount or 0, wake_context(self.ctx))
+        coins = contract.coins.keys() - set(signed.filter(txid=""))  # dust stays where it is
         if awaited or not level or not all(map(contract.final_spender, coins)):
             return None
         contract.show(self.ctx, "refunded" if coins else "not_locked", None)
@@ -113,9 +108,9 @@ class Lockup:
 
     def wait(self) -> NotYet:
         contract, swap = self.contract, self.swap
-        if contract.height >= self.refund_by and len(contract.spenders) < max(
-            1, len(contract.coins)
-        ):
+        self._recall()
+        spent = bool(contract.coins) and contract.coins.keys() == contract.spenders.keys()
+        if contract.height >= self.refund_by and not spent:
             self.ctx.alarm(
                 "swap_refund_late",
                 f"The coins at {swap.address} are neither claimed nor refunded, and the refund "
@@ -132,6 +127,36 @@ class Lockup:
             self.ctx, f"Waiting for {swap.amount_sat:,} sat to be mined to {swap.address}"
         )
 
+    def _recall(self) -> None:
+        """Race a lockup that missed its last block. Mined later, it could outlast the payment."""
+        ctx, contract, funded = self.ctx, self.contract, self.funded
+        if not (funded and self.txid) or contract.coins or contract.height < self.swap.lock_by:
+            return
+        status = contract.status(self.txid)
+        if (
+            not status
+            or status.state not in UNCONFIRMED
+            or status.conflict_height
+            or status.abandoned
+        ):
+            return
+        coordinator, budget = contract.coordinator, self.swap.budget_sat
+        # It pays for all that it evicts, and then for itself.
+        more = min(status.offered + status.vsize * going_rate(coordinator), budget)
+        anchor = Output(coordinator.anchor_address(), ANCHOR_SAT)
+        rival = get_node(ctx.input.node).double_spend(
+            funded["raw"], anchor=anchor, fee_sat=funded["fee_sat"] + more
+        )
+        options = {
+            "raw_tx": rival.raw,
+            "anchor": rival.index_of(anchor),
+            "deadline": contract.height + contract.terms.confirm_blocks,
+            "budget": budget - more,
+        }
+        with transaction.atomic():
+            coordinator.abandon(self.txid)
+            dispatch_once(ctx, lambda: options, name="recall")
+
     def _is_awaited(self) -> bool:
         """Whether a lockup may still be mined. One that is no longer wanted is withdrawn."""
         contract, coordinator = self.contract, self.contract.coordinator
@@ -146,37 +171,3 @@ class Lockup:
         if status.state == State.FAILED and not status.attempted:
             coordinator.cancel(self.swap.spends.get(outpoint=self.funded["coin"]).txid)
         return status.state not in (State.FINALIZED, State.FAILED)
-
-
-def _refund(contract: Contract, outpoint: str, amount: int, context: Any = None) -> None:
-    """The coordinator holds it until the timeout, and drops it if the coin is claimed."""
-    swap = contract.swap
-    due = max(swap.timeout, contract.height) + contract.terms.confirm_blocks
-    contract.spend(
-        outpoint,
-        amount,
-        None,
-        # Anyone can send small coins here, and they must not outrank other deadlines.
-        deadline=due if amount >= swap.amount_sat // 2 else None,
-        since=swap.start_height,
-        context=context,
-    )
-
-
-def refund_new_coins() -> None:
-    """Sign a refund for each coin that has none, also long after its swap has ended."""
-    signed = Spend.objects.filter(swap__watch=OuterRef("watch__key"), outpoint=OuterRef("outpoint"))
-    coins = Sighting.objects.filter(spent=False, watch__key__startswith=f"swap:{Path.REFUND}:")
-    found = coins.exclude(Exists(signed)).values_list("watch__key", "outpoint", "amount")
-    for watch, outpoint, amount in found:
-        try:
-            _refund(Contract(Swap.objects.get(watch=watch)), outpoint, amount or 0)
-        except Exception:  # One swap's lost seed must not keep the others' coins locked.
-            logger.exception("Cannot sign a refund of %s", outpoint)
-
-
-@receiver(notified)
-def refund_on_sight(notifications: Iterable[Notification], **_: Any) -> None:
-    watches = (note.data["watch"] for note in notifications if note.kind == Kind.WATCH_SEEN)
-    if any(watch.startswith(f"swap:{Path.REFUND}:") for watch in watches):
-        refund_new_coins()

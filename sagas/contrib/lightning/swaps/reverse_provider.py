@@ -1,5 +1,6 @@
 """Lightning to chain, for the provider: hold a payment, lock coins, and settle or refund."""
 
+from contextlib import suppress
 from typing import Any
 
 from sagas import Context, Hold, Refused, Saga, Step
@@ -11,7 +12,7 @@ from sagas.contrib.lightning.swaps.conf import load_terms
 from sagas.contrib.lightning.swaps.contract import Contract, going_rate
 from sagas.contrib.lightning.swaps.messages import Offer, ReverseRequest
 from sagas.contrib.lightning.swaps.script import Htlc
-from txcoord import State
+from txcoord import NotFound, WrongState
 from txcoord.coordinator import Coordinator
 
 
@@ -96,9 +97,9 @@ def settle(ctx: Context[ProvideReverse]) -> dict[str, int]:
             "Retry if it holds the payment again; otherwise book the loss and resolve the run."
         ) from None
     # We are paid, so the coin is the user's even if their claim is slow or reorged.
-    refund = contract.status(contract.swap.spends.get(outpoint=claim["coin"]).txid)
-    if refund and refund.state in (State.TO_DISPATCH, State.IN_MEMPOOL):
-        contract.coordinator.abandon(refund.txid)
+    for refund in contract.swap.spends.filter(outpoint=claim["coin"]).exclude(txid=""):
+        with suppress(NotFound, WrongState):  # It has lost already.
+            contract.coordinator.abandon(refund.txid)
     contract.show(ctx, "claimed", None)
     return {"invoice_msat": ctx.results["prepare"]["price_msat"]}
 

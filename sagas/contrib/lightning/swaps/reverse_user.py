@@ -19,6 +19,7 @@ from sagas.contrib.lightning.swaps.contract import Contract, fresh_height
 from sagas.contrib.lightning.swaps.messages import Offer, ReverseRequest
 from sagas.contrib.lightning.swaps.script import Htlc
 from txcoord.coordinator import Coordinator
+from txcoord.policy.vocabulary import Wait
 
 
 class Reverse(users.SwapOrder):
@@ -91,6 +92,7 @@ def await_lockup(ctx: Context[Reverse]) -> None:
 
 def claim(ctx: Context[Reverse]) -> dict[str, str]:
     contract = Contract.of(ctx)
+    _resend_if_leaked(ctx, contract)
     if claimed := claiming.claim(ctx, contract, contract.keys.preimage, secret=True):
         return claimed | {"preimage": contract.keys.preimage.hex()}
     raise Refused("The provider's refund was mined in place of our claim.", code="claim_lost")
@@ -108,6 +110,16 @@ def settle(ctx: Context[Reverse]) -> dict[str, Any]:
     proof = sending.proof_of(ctx, payment)
     ctx.show("claimed")
     return proof
+
+
+def _resend_if_leaked(ctx: Context[Reverse], contract: Contract) -> None:
+    """A send that got no answer is not repeated late, unless the preimage is out anyway."""
+    for spend in contract.swap.spends.all():
+        status = contract.status(spend.txid)
+        if status and status.attempted and status.waiting == Wait.TOO_LATE:
+            payment = _payment(ctx)
+            if payment and payment.state == PaymentState.SUCCEEDED:
+                contract.coordinator.amend(spend.txid, not_after=None)
 
 
 def _payment(ctx: Context[Reverse]) -> Payment | None:
