@@ -20,7 +20,7 @@ def paid_to(chain, txid, address):
 
 
 def test_change_takes_the_place_of_its_input_in_the_queue(story, chain):
-    small, middle, last = story.fund(2000, 50_000, 60_000)
+    small, _middle, last = story.fund(2000, 50_000, 60_000)
     story.market(20)
     tx = story.submit(deadline=chain.height + 2)
     story.settle()

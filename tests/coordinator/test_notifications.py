@@ -104,6 +104,6 @@ def test_old_ones_are_removed_only_when_every_consumer_has_acknowledged(story, c
     story.mine(3)
     [_, last] = coordinator.pending("slow")
     ack_all(coordinator, "slow")
-    story.mine()
+    story.mine(3)
     assert not Notification.objects.exists()
     coordinator.ack(last.id, "slow")

@@ -79,3 +79,14 @@ def test_an_address_is_watched_until_it_is_unwatched(story, coordinator, chain):
     ]
     with pytest.raises(NotFound):
         coordinator.watched(key)
+
+
+def test_a_transaction_that_pays_a_script_many_times_is_stored_only_a_few_times(story, chain):
+    key = story.coordinator.watch(address=(address := random_address()))
+    tx = chain.build(outputs=[(address, 1000)] * 50)
+    chain.mine_only(tx)
+    story.settle()
+    assert [note.data["raw_tx"] for note in story.notes("watch_seen")] == [tx.hex] * 10 + [
+        None
+    ] * 40
+    assert [each.raw.hex() for each in story.coordinator.watched(key).sightings] == [tx.hex] * 50

@@ -27,7 +27,7 @@ def observe_market(view: Snapshot, state: ChainState, own: Set[str]) -> Market:
     limit = view.settings.block_weight
     block_vsize = min(limit, max(SMALLEST_BLOCK_WEIGHT, max(taken, default=limit))) // 4
     # One that left both room and transactions behind is as good as empty, whatever it was paid.
-    least = max(taken, default=0) // 4
+    least = min(limit, max(taken, default=0)) // 4
     blocks = [block for block in blocks if not block[2] or block[1] >= least]
 
     floor = view.status.relay.floor

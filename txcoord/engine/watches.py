@@ -1,5 +1,6 @@
 """Match blocks against watches, tell of what they find, and take it back after a reorg."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,10 @@ from txcoord.engine.notifications import Notes
 from txcoord.engine.scanned import Found, Scanned
 from txcoord.models import Sighting, Transaction, Watch
 from txcoord.policy.vocabulary import Kind, WatchKind
+
+MAX_COPIES = 10
+"""Anyone can pay a watched script thousands of times in one transaction. Only the first few
+sightings and notifications of that transaction carry its bytes."""
 
 
 def match(notes: Notes, blocks: Sequence[Scanned], spenders: Mapping[str, Found]) -> None:
@@ -33,10 +38,14 @@ def match(notes: Notes, blocks: Sequence[Scanned], spenders: Mapping[str, Found]
             by_target.setdefault(target, []).append(each)
     for watch in watches:
         known = list(watch.sightings.defer("raw"))
+        copies: Counter[str] = Counter()
         for sighting in _sightings(watch, known, by_target.get(watch.target, []), spenders):
+            copies[sighting.txid] += 1
+            if copies[sighting.txid] > MAX_COPIES:
+                sighting.raw = b""
             if sighting.height >= (watch.since or 0) and bulk.insert_new([sighting]):
                 kind = Kind.WATCH_SPENT if sighting.spent else Kind.WATCH_SEEN
-                _tell(notes, kind, sighting, raw_tx=bytes(sighting.raw).hex())
+                _tell(notes, kind, sighting, raw_tx=bytes(sighting.raw).hex() or None)
 
 
 def _sightings(
