@@ -12,7 +12,7 @@ from urllib.parse import quote
 import dj_database_url
 
 from sagas.schedule import BEAT_SCHEDULE as SAGA_SCHEDULE
-from txcoord.schedule import beat_schedule
+from txcoord.schedule import QUEUES, ROUTES, beat_schedule
 
 
 def _listed(name: str, default: str = "") -> list[str]:
@@ -106,7 +106,15 @@ _database: dict[str, Any] = dict(
         conn_health_checks=True,
     )
 )
-_database.setdefault("OPTIONS", {}).setdefault("connect_timeout", 10)
+# A server that vanishes without a word, as in a failover, would otherwise be awaited for hours.
+_database["OPTIONS"] = {
+    "connect_timeout": 10,
+    "keepalives_idle": 20,
+    "keepalives_interval": 10,
+    "keepalives_count": 4,
+    "tcp_user_timeout": 60_000,
+    **_database.get("OPTIONS", {}),
+}
 if _switch("DATABASE_POOLED", default=False):
     # PgBouncer refuses these startup options, so there the role carries the two timeouts.
     _database["DISABLE_SERVER_SIDE_CURSORS"] = True
@@ -141,7 +149,9 @@ CELERY_TASK_IGNORE_RESULT = True
 CELERY_WORKER_PREFETCH_MULTIPLIER = 1  # a slow task must not hold others back from idle workers
 CELERY_WORKER_CANCEL_LONG_RUNNING_TASKS_ON_CONNECTION_LOSS = False
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
-CELERY_BEAT_SCHEDULER = "django_celery_beat.schedulers:DatabaseScheduler"
+CELERY_TASK_QUEUES = {"celery": {}, **QUEUES}  # a worker reads all of these, unless given --queues
+CELERY_TASK_ROUTES = ROUTES
+CELERY_BEAT_SCHEDULER = "txcoord.beat:Scheduler"
 CELERY_BEAT_SCHEDULE = {
     "sagas.lightning.refund": {"task": "sagas.lightning.refund", "schedule": 60},
     **SAGA_SCHEDULE,
