@@ -8,7 +8,7 @@ from django.db.models import Q
 from django.db.models.functions import Now
 from django.utils import timezone
 
-from txcoord.engine import deadlines, housekeeping, lookback, sync, watches
+from txcoord.engine import deadlines, housekeeping, lookback, reminders, sync, watches
 from txcoord.engine.alarms import raise_alarm
 from txcoord.engine.context import Pass
 from txcoord.engine.lease import Lease, LeaseLost
@@ -58,6 +58,7 @@ def synchronize(run: Pass) -> bool:
 def report(run: Pass) -> None:
     deadlines.warn(run)
     watches.report_depths(run)
+    reminders.remind_peers(run)
     housekeeping.tidy(run)
     if not (run.more or run.retry_soon):
         run.state.fingerprint = _fingerprint(run)

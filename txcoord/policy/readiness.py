@@ -126,15 +126,17 @@ def why_refused(
 
 
 def _relay_obstacle(tx: Tx, fee: Sats, relay: Relay) -> str | None:
-    has_dust = any(out.amount < dust_limit(out.script) for out in tx.outputs)
+    dust = sum(out.amount < dust_limit(out.script) for out in tx.outputs)
     if relay.version < PACKAGES_AND_TRUC_SINCE:
         if tx.version == TRUC or any(out.script == PAY_TO_ANCHOR for out in tx.outputs):
             return "Version 3 and pay-to-anchor need Bitcoin Core 28 or later."
         if fee < fee_for(relay.floor, tx.vsize):
             return "It pays under the mempool floor, and packages need Bitcoin Core 28 or later."
-    if has_dust and relay.version < EPHEMERAL_DUST_SINCE:
+    if dust and relay.version < EPHEMERAL_DUST_SINCE:
         return "It has a dust output, and ephemeral dust needs Bitcoin Core 29 or later."
-    if has_dust and fee:
+    if dust > 1:
+        return f"It has {dust} dust outputs, and nodes relay at most one."
+    if dust and fee:
         return "It has a dust output, which nodes relay only in a transaction with no fee."
     if tx.version == TRUC and tx.vsize > TRUC_MAX_VSIZE:
         return f"Nodes relay version 3 only up to {TRUC_MAX_VSIZE:,} vB, and it has {tx.vsize:,}."
