@@ -16,6 +16,7 @@ from txcoord.testing.programs import MissingProgram
 # Modules that need more than `coordinator_project.settings`.
 SETTINGS = {
     "benchmarks.shop": "coordinator_project.shop.settings",
+    "chaos.main": "coordinator_project.shop.settings",
     "coordinator_project.demos.sagas": "coordinator_project.shop.settings",
 }
 PASS_THROUGH = {"ignore_unknown_options": True, "allow_interspersed_args": False}

@@ -1,0 +1,1 @@
+"""Runs the real fleet under faults on a private loopback stack, then audits what it did."""

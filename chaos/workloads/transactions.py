@@ -1,0 +1,131 @@
+"""Transactions for the coordinator, and a consumer of its notifications."""
+
+import random
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from chaos.history import History
+from chaos.workloads.application import Application
+from txcoord import Coordinator, Kind, NotFound, State
+from txcoord.models import Notification, Transaction
+from txcoord.policy.vocabulary import OPEN
+from txcoord.testing import P2A, Chain, Tx
+
+CONSUMER = "chaos"
+BUDGETS = (1500, 30_000, 60_000, 60_000)  # the first runs out
+
+
+@dataclass
+class Job:
+    tx: Tx
+    options: dict[str, Any]
+    parent: "Job | None" = None
+    cancelled: bool = False
+    """The coordinator has said that it will never send it."""
+
+
+class Transactions:
+    def __init__(self, chain: Chain, app: Application, rng: random.Random) -> None:
+        self._chain, self._app, self._rng = chain, app, rng
+        self._coordinator = Coordinator.from_settings()
+        self.jobs: list[Job] = []
+        self.heard: dict[int, Notification] = {}
+
+    def offer(self) -> None:
+        kinds = (self.anchored, self.package, self.graph, self.plain, self.locked, self.regretted)
+        self._rng.choices(kinds, [4, 2, 1, 1, 1, 1])[0]()
+
+    def anchored(self) -> None:
+        self._dispatch(self._job())
+
+    def package(self) -> None:
+        self._dispatch(self._job(fee=0, version=3, anchor=P2A, anchor_value=0))
+
+    def graph(self) -> None:
+        root = self._job()
+        child = self._job(root)
+        self._dispatch(self._job(child), child, root)
+
+    def plain(self) -> None:
+        self._dispatch(Job(self._chain.build(rate=self._rng.randint(2, 50)), {"confirmations": 2}))
+
+    def locked(self) -> None:
+        self._dispatch(self._job(locktime=self._chain.height + 2))
+
+    def regretted(self) -> None:
+        """The cancel may come before or after the first send."""
+        job = self._job()
+        job.options["not_before"] = self._chain.height + self._rng.randint(0, 2)
+        self._dispatch(job)
+        self._app.ask(lambda: setattr(job, "cancelled", self._coordinator.cancel(job.tx.txid)))
+
+    def _job(self, parent: Job | None = None, **shape: Any) -> Job:
+        shape.setdefault("anchor", self._coordinator.anchor_address())
+        tx = self._chain.build(inputs=[parent.tx.change] if parent else [], **shape)
+        deadline = self._chain.height + self._rng.randint(5, 15)
+        options = {"anchor": 1, "deadline": deadline, "budget": self._rng.choice(BUDGETS)}
+        return Job(tx, options, parent)
+
+    def _dispatch(self, *jobs: Job) -> None:
+        self.jobs += jobs
+        graph = [{"raw_tx": job.tx.hex, **job.options} for job in jobs]
+        self._app.ask(lambda: self._coordinator.dispatch_graph(graph))
+
+    def victims(self) -> list[Tx]:
+        """Recent ones, which a double spend may still beat."""
+        return [job.tx for job in self.jobs[-8:] if job.parent is None]
+
+    def listen(self) -> None:
+        for note in self._coordinator.pending(consumer=CONSUMER):
+            self.heard[note.id] = note
+            self._coordinator.ack(note.id, consumer=CONSUMER)
+
+    def is_done(self) -> bool:
+        return not Transaction.objects.filter(state__in=OPEN).exists()
+
+    def late(self, history: History) -> int:
+        return sum(
+            history.mined[job.tx.txid].height > job.options["deadline"]
+            for job in self.jobs
+            if job.tx.txid in history.mined and "deadline" in job.options
+        )
+
+    def audit(self, history: History) -> Iterator[str]:
+        stories = defaultdict(list)
+        for _, note in sorted(self.heard.items()):
+            stories[note.txid].append(note)
+        for job in self.jobs:
+            for problem in self._problems(job, history, stories[job.tx.txid]):
+                yield f"Transaction {job.tx.txid} {problem}."
+        for note in Notification.objects.exclude(id__in=list(self.heard)):
+            yield f"Notification {note.id} ({note}) never reached the consumer."
+
+    def _problems(self, job: Job, history: History, story: list[Notification]) -> Iterator[str]:
+        try:
+            status = self._coordinator.status(job.tx.txid)
+        except NotFound:
+            yield "was accepted and then lost"
+            return
+        mined = history.mined.get(job.tx.txid)
+        if mined and job.cancelled:
+            yield "was cancelled and yet is mined"
+        if not (mined or job.cancelled or _has_lost(job, history)):
+            yield f"could be mined and is not: it is {status.state}. {status.explanation}"
+            return
+        due = (State.FINALIZED, mined.block_hash) if mined else (State.FAILED, None)
+        if (told := (status.state, status.block_hash or None)) != due:
+            yield f"is {told[0]} in block {told[1]}, and the node says {due[0]} in {due[1]}"
+        endings = [note.kind for note in story if note.kind in (Kind.FINALIZED, Kind.FAILED)]
+        if endings != [due[0]]:
+            yield f"should be notified once as {due[0]}, and was as {endings}"
+        moves = [note for note in story if note.kind in (Kind.CONFIRMED, Kind.REORGED)]
+        if moves and (moves[-1].kind == Kind.CONFIRMED) != bool(mined):
+            yield f"was last notified as {moves[-1].kind}, against the node"
+
+
+def _has_lost(job: Job, history: History) -> bool:
+    rivals = (history.spenders.get(coin.outpoint) for coin in job.tx.inputs)
+    beaten = any(rival and rival.txid != job.tx.txid for rival in rivals)
+    return beaten or (job.parent is not None and _has_lost(job.parent, history))
