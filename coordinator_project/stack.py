@@ -1,14 +1,12 @@
 """The local stack: PostgreSQL, Redis, a regtest node and a fleet, for as long as a `with` lasts."""
 
 import contextlib
-import fcntl
 import importlib
-import json
 import os
 import secrets
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from typing import IO, Self
+from collections.abc import Mapping, Sequence
+from typing import Self
 from unittest import mock
 from urllib.parse import urlsplit
 
@@ -23,13 +21,13 @@ from django.db import connections
 from psycopg import sql
 from urllib3.exceptions import HTTPError
 
+from coordinator_project import checkout
 from txcoord.testing import Chain, Fleet, Postgres, Process, Redis, free_port
 from txcoord.testing.bitcoind import BLOCK_WEIGHT, Rpc, RpcError
 from txcoord.testing.fleet import use_broker
-from txcoord.testing.process import data_dir, listens
+from txcoord.testing.process import listens
 
 SERVICES = ("DATABASE_URL", "REDIS_URL", "BITCOIN_RPC_URL")
-ANNOUNCEMENT = "up.json"
 
 
 class Stack:
@@ -121,7 +119,7 @@ class Stack:
         self.fleet = self._exit.enter_context(Fleet.temporary())
 
     def _adopt_what_is_named(self) -> None:
-        given = {**_running_env(), **_named_env()}
+        given = {**checkout.announced_env(), **_named_env()}
         for name, value in given.items():
             is_setting = name.startswith("TXCOORD_")
             if (self._scratch and is_setting) or (self._private and name in SERVICES):
@@ -131,11 +129,7 @@ class Stack:
 
     def _secret(self, name: str) -> str:
         """A database that outlives the stack must meet the same secrets next time."""
-        if self._scratch:
-            return secrets.token_hex(32)
-        with contextlib.suppress(FileExistsError), _open_privately(f"{name}.secret", "x") as file:
-            file.write(secrets.token_hex(32))
-        return (data_dir() / f"{name}.secret").read_text()
+        return secrets.token_hex(32) if self._scratch else checkout.lasting_secret(name)
 
     def _start_storage(self) -> str | None:
         """Returns the URL of a server, if the databases are yet to be made on it."""
@@ -203,31 +197,10 @@ class Stack:
         if self._migrate:
             migrate()
 
-    @contextlib.contextmanager
-    def announced(self) -> Iterator[None]:
-        """Let other `./dev` commands find this stack."""
-        with _open_privately(ANNOUNCEMENT, "w") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            json.dump(self.env, file)
-            file.flush()
-            try:
-                yield
-            finally:
-                os.unlink(file.name)
-
-
-def is_up() -> bool:
-    return bool(_running_env())
-
 
 def migrate() -> None:
     for alias in connections:
         call_command("migrate", database=alias, verbosity=0)
-
-
-def _open_privately(name: str, mode: str) -> IO[str]:
-    data_dir().mkdir(parents=True, exist_ok=True)
-    return open(data_dir() / name, mode, opener=lambda path, how: os.open(path, how, 0o600))
 
 
 def _is_regtest(url: str) -> bool:
@@ -239,19 +212,6 @@ def _is_regtest(url: str) -> bool:
 
 def _named_env() -> dict[str, str]:
     return {name: value.strip() for name, value in os.environ.items() if value.strip()}
-
-
-def _running_env() -> dict[str, str]:
-    """The lock on the file ends with its writer, so a stack that was killed is not believed."""
-    path = data_dir() / ANNOUNCEMENT
-    if "DEV_DATA_DIR" not in os.environ or not path.exists():
-        return {}
-    with path.open() as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return dict(json.load(file))
-    return {}
 
 
 def _on_server(url: str, statement: str, database: str) -> None:

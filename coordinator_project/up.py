@@ -8,8 +8,8 @@ import time
 import click
 from django.contrib.auth import get_user_model
 
-from coordinator_project import launch
-from coordinator_project.stack import Stack, is_up, migrate
+from coordinator_project import checkout, launch
+from coordinator_project.stack import Stack, migrate
 
 WALLET = ("-disablewallet=0", "-fallbackfee=0.00001")
 
@@ -24,12 +24,12 @@ WALLET = ("-disablewallet=0", "-fallbackfee=0.00001")
 )
 def up(port: int | None, block_seconds: int) -> None:
     """Keep web, beat and two workers running, and print how to reach them."""
-    if is_up():
+    if checkout.announced_env():
         raise click.ClickException("`./dev up` is already running in this checkout.")
     known = dict(os.environ)
     # You need a wallet to make transactions with; the coordinator does not use it.
     stack = Stack(scratch=False, node_args=WALLET, block_weight=4_000_000, migrate=False)
-    with launch.orderly(), stack, stack.announced():
+    with launch.orderly(), stack, checkout.announce(stack.env):
         stack.require_broker()
         migrate()
         stack.fleet.start(workers=2, beat=True)
