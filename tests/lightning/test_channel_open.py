@@ -1,4 +1,4 @@
-"""The channel-open saga on a real chain and coordinator, with LND's stand-in as the node."""
+"""The channel-open saga on a real chain and coordinator, with fake nodes or LND's stand-in."""
 
 import pytest
 
@@ -20,8 +20,11 @@ PUBKEY = "0279be667ef9dcbbac55a06295ce870b07029bfcdb2dce28d959f2815b16f81798"
 
 
 @pytest.fixture
-def opening(fake_lightning, gateways, coordinator, settings):
-    settings.LIGHTNING_NODES = {"alice": {"backend": "lnd", **gateways["alice"].options}}
+def opening(request, fake_lightning, coordinator, settings):
+    """A test that asks for `gateways` reaches its node through the LND back end."""
+    if "gateways" in request.fixturenames:
+        options = request.getfixturevalue("gateways")["alice"].options
+        settings.LIGHTNING_NODES = {"alice": {"backend": "lnd", **options}}
     with Driver() as driver:
         yield Opening(fake_lightning, coordinator, driver)
 
@@ -30,7 +33,7 @@ def leave(opening):
     opening.network.online.remove(opening.network.bob.pubkey)
 
 
-def test_a_channel_opens_through_each_status(opening):
+def test_a_channel_opens_through_each_status(opening, gateways):
     opening.broadcast()
     assert (opening.status.label, opening.status.facts["blocks_left"]) == (
         "awaiting_confirmation",
@@ -64,7 +67,6 @@ def test_nothing_is_broadcast_until_the_node_has_the_peers_signature(opening, ch
     def silent(key, funding):
         raise NodeUnavailable("The peer does not sign.")
 
-    monkeypatch.setattr("sagas.contrib.lightning.nodes.lnd.channels.PEER_SECONDS", 0)
     monkeypatch.setattr(opening.alice, "secure_channel", silent)
     status = opening.start().reaches(State.COMPENSATED)
     assert status.label == "failed"
@@ -79,21 +81,21 @@ def test_a_lost_answer_is_settled_and_does_not_start_compensation(opening, gatew
     assert list(opening.alice.channels) == [opening.point]
 
 
-def test_a_wallet_that_is_short_ends_the_negotiation_with_the_peer(opening):
+def test_a_wallet_that_is_short_ends_the_negotiation_with_the_peer(opening, gateways):
     status = opening.start(capacity_sat=9_000_000).reaches(State.COMPENSATED)
     assert (status.label, status.code) == ("failed", "negotiation_refused")
     assert "short" in status.reason
     assert not opening.alice.proposals
 
 
-def test_a_cancel_before_the_first_send_costs_nothing(opening, chain):
+def test_a_cancel_before_the_first_send_costs_nothing(opening, chain, gateways):
     opening.start().run.cancel()
     opening.driver.drain()
     assert opening.reaches(State.COMPENSATED).code == "cancelled"
     assert (chain.mempool(), opening.alice.channels, opening.lost_sat) == (set(), {}, 0)
 
 
-def test_a_cancel_outbids_the_fundings_speedup(opening, chain):
+def test_a_cancel_outbids_the_fundings_speedup(opening, chain, gateways):
     opening.broadcast(fee_rate_sat_vb=1, deadline_blocks=2)
     chain.mine_at(8)
     opening.step()
@@ -140,10 +142,7 @@ def test_funding_that_the_wallet_spends_elsewhere_is_forgotten_once_that_is_fina
     assert opening.alice.channels == {}
 
 
-def test_the_last_step_tries_a_hundred_times_a_minute_apart_and_then_calls_a_person(
-    opening, settings
-):
-    settings.LIGHTNING_NODES = opening.network.nodes
+def test_the_last_step_tries_a_hundred_times_a_minute_apart_and_then_calls_a_person(opening):
     opening.broadcast()
     leave(opening)
     opening.mine(3)
@@ -161,10 +160,24 @@ def test_the_last_step_tries_a_hundred_times_a_minute_apart_and_then_calls_a_per
     assert opening.status.state is State.WAITING
 
 
+@pytest.mark.txcoord(RETENTION_BLOCKS=1)
+def test_a_run_held_until_the_coordinator_has_dropped_its_funding_still_force_closes(opening):
+    opening.broadcast(retries=1)
+    leave(opening)
+    opening.reaches(State.HELD, mining=3)
+    opening.mine(6)
+    opening.mine(3)
+    assert not Transaction.objects.exists()
+
+    opening.answer("force_close")
+    status = opening.reaches(State.COMPENSATED, mining=3)
+    assert opening.lost_sat == status.results["negotiate"]["fee_sat"] + 330 + 500
+
+
 def test_a_run_that_opted_in_force_closes_when_its_retries_end(opening):
     opening.broadcast(retries=2, force_close=True)
     leave(opening)
-    status = opening.reaches(State.COMPENSATED, mining=1)
+    status = opening.reaches(State.COMPENSATED, mining=3)
     assert (status.code, status.label) == ("peer_gone", "failed")
     assert not opening.row.alarms.exists()
     assert opening.lost_sat == status.results["negotiate"]["fee_sat"] + 330 + 500
@@ -192,8 +205,7 @@ def test_an_operator_cannot_make_the_node_forget_a_channel_whose_funding_is_live
     assert opening.point in opening.alice.channels
 
 
-def test_a_node_on_another_network_is_refused_before_the_peer_is_asked(opening, settings):
-    settings.LIGHTNING_NODES = opening.network.nodes
+def test_a_node_on_another_network_is_refused_before_the_peer_is_asked(opening):
     info = opening.alice.info()
     opening.alice.info = lambda: type(info)(info.pubkey, "mainnet", info.height, True)
     assert "mainnet" in opening.start().reaches(State.COMPENSATED).reason
@@ -206,6 +218,7 @@ def test_a_back_end_that_broadcasts_by_itself_refuses_the_saga(fake_lightning, d
         channel_open.start(1, terms)
 
 
+@pytest.mark.txcoord(FINALITY_DEPTH=2)
 def test_no_crash_duplicate_refusal_or_cancel_loses_a_coin(fake_lightning, coordinator, chain):
     def world(run_id):
         alice = fake_lightning.add(run_id, coins=1)

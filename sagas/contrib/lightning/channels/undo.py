@@ -57,6 +57,8 @@ def _funding_wins(ctx: Opening) -> bool:
     try:
         status = coordinator.status(funding.txid)
     except txcoord.NotFound:  # settled and removed while this run was held
+        if not node_of(ctx).info().synced:
+            raise NotYet("The node is catching up", seconds=BACKSTOP_SECONDS) from None
         channel = node_of(ctx).channel(funding.channel_point)
         return channel is not None and channel.state is not ChannelState.PENDING
     if status.state is State.FAILED or (not status.attempted and coordinator.cancel(funding.txid)):
