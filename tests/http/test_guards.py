@@ -126,6 +126,13 @@ def test_every_kind_of_error_has_the_one_format(api, monkeypatch, caplog):
     assert api.token not in caplog.text
 
 
+def test_a_host_project_s_login_wall_does_not_stand_before_a_token(api, settings):
+    wall = "django.contrib.auth.middleware.LoginRequiredMiddleware"
+    settings.MIDDLEWARE = [*settings.MIDDLEWARE, wall]
+
+    assert api.get("/transactions")["items"] == []
+
+
 def test_the_docs_page_loads_only_files_of_this_site(client):
     page = client.get("/api/v1/docs")
 

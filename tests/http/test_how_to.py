@@ -3,9 +3,7 @@ from txcoord.testing import free_port, wait_until
 
 
 def test_a_client_with_curl_follows_the_page(coordinator, chain, fleet, live_server, tmp_path):
-    coordinator.settle()
-    for note in coordinator.pending():  # such as the alarm that there is no funding
-        note.delete()
+    coordinator.cancel(coordinator.dispatch(chain.build().hex))  # an installation has a past
     fleet.start(beat=True)
     tx = chain.build(rate=5)
     variables = {

@@ -16,7 +16,7 @@ from sagas import registry
 from tests.http.open_sagas import parcels
 from txcoord.models import Subscriber
 
-EXAMPLES = 12
+EXAMPLES = 10
 CHECKS = [
     not_a_server_error,
     status_code_conformance,

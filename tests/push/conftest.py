@@ -7,8 +7,8 @@ from tests.push.receiver import Receiver
 def receiver():
     started = []
 
-    def start(*answers):
-        started.append(Receiver(*answers))
+    def start(*answers, **options):
+        started.append(Receiver(*answers, **options))
         return started[-1]
 
     yield start

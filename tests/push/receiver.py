@@ -6,12 +6,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 class Receiver(ThreadingHTTPServer):
     """A loopback server. Each of `answers` is a status, or a function of the handler; then 204."""
 
-    def __init__(self, *answers):
+    def __init__(self, *answers, tls=None):
         super().__init__(("127.0.0.1", 0), Handler)
         self.answers = list(answers)
         self.requests = []
         self.closing = threading.Event()
-        self.url = f"http://127.0.0.1:{self.server_port}/private-path?key=1"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}/private-path?key=1"
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     @property

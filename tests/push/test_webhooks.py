@@ -1,4 +1,6 @@
 import json
+import ssl
+import subprocess
 import threading
 from datetime import timedelta
 
@@ -108,6 +110,28 @@ def test_an_answer_that_never_ends_is_a_failure(receiver, notify, coordinator, a
 
     assert Subscriber.objects.get().last_error == "No answer came within 1 s."
     assert coordinator.backlog("shop") == 1
+
+
+def test_https_needs_a_trusted_certificate(receiver, notify, tmp_path, monkeypatch):
+    self_signed = (
+        "openssl req -x509 -newkey ed25519 -nodes -keyout key -out cert -subj /CN=test "
+        "-addext subjectAltName=IP:127.0.0.1"
+    )
+    subprocess.run(self_signed.split(), cwd=tmp_path, check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "cert", tmp_path / "key")
+    server = receiver(tls=tls)
+    subscribe(server)
+    txids = notify()
+
+    deliver()
+    assert "certificate verify failed" in Subscriber.objects.get().last_error
+    assert server.requests == []
+
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert"))
+    skip_the_wait()
+    deliver()
+    assert server.txids == txids
 
 
 def test_a_receiver_that_is_gone_is_paused_and_loses_nothing_by_a_move(receiver, notify):

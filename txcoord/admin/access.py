@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from django import forms
 from django.contrib import admin, messages
+from django.contrib.admin.widgets import AdminTextInputWidget
 from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
@@ -42,7 +43,9 @@ class TokenForm(forms.Form):
 
 class SubscriberForm(forms.Form):
     name = forms.CharField()
-    url = forms.CharField(label="URL", required=False, help_text="For a webhook.")
+    url = forms.CharField(
+        label="URL", widget=AdminTextInputWidget, required=False, help_text="For a webhook."
+    )
     task = forms.CharField(required=False, help_text="For a Celery task: its name.")
     queue = forms.CharField(required=False, help_text="Empty: the task's own route.")
     feeds = _ticks(installed_feeds, initial=lambda: list(installed_feeds()))
@@ -54,7 +57,9 @@ class SubscriberForm(forms.Form):
 
 
 class MoveForm(forms.ModelForm):  # type: ignore[type-arg]
-    new_url = forms.CharField(label="New URL", help_text="It keeps its secret and its place.")
+    new_url = forms.CharField(
+        label="New URL", widget=AdminTextInputWidget, help_text="It keeps its secret and its place."
+    )
 
     def clean_new_url(self) -> str:
         try:
@@ -103,13 +108,16 @@ class SecretAdmin(ModelAdmin):
 @admin.register(ApiToken)
 class ApiTokenAdmin(SecretAdmin):
     creation_form = TokenForm
-    list_display = ("name", "consumer", "scopes", "rate", "minute_began_at", "revoked_at")
+    list_display = ("name", "consumer", "may_use", "rate", "minute_began_at", "revoked_at")
     fields = (*list_display, "created_at")
     ordering = ("-revoked_at", "name")
     actions = ("revoke",)
 
     def create(self, actor: str, **values: Any) -> tuple[object, str]:
         return tokens.create(actor=actor, **values)
+
+    def may_use(self, token: ApiToken) -> str:
+        return ", ".join(token.scopes)
 
     def has_change_permission(self, request: HttpRequest, obj: object = None) -> bool:
         return False
