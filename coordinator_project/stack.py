@@ -13,12 +13,13 @@ from urllib.parse import urlsplit
 import click
 import django
 import psycopg
-import redis
 from celery import current_app
 from django.conf import settings
 from django.core.management import call_command
 from django.db import connections
 from psycopg import sql
+from redis import Redis as RedisClient
+from redis import RedisError
 from urllib3.exceptions import HTTPError
 
 from coordinator_project import checkout
@@ -89,14 +90,14 @@ class Stack:
         try:
             with self._broker() as client:
                 client.ping()
-        except (redis.RedisError, ValueError) as error:
+        except (RedisError, ValueError) as error:
             raise click.ClickException(
                 f"No Redis answers at REDIS_URL: {error} Correct it, or unset it for a local one."
             ) from None
 
-    def _broker(self) -> redis.Redis:
+    def _broker(self) -> RedisClient:
         password = os.environ.get("REDIS_PASSWORD")
-        return redis.Redis.from_url(self.env["REDIS_URL"], password=password, socket_timeout=10)
+        return RedisClient.from_url(self.env["REDIS_URL"], password=password, socket_timeout=10)
 
     def _delete_own_keys(self) -> None:
         with self._broker() as client:
