@@ -10,7 +10,7 @@ from chaos.workloads.transactions import Job
 from txcoord import Coordinator
 from txcoord.models import LedgerEntry, Speedup, Withdrawal
 from txcoord.policy.vocabulary import SPEEDUP_OPEN, Booking
-from txcoord.testing import Chain
+from txcoord.testing import Chain, wait_until
 from txcoord.testing.wallet import random_address
 
 
@@ -23,6 +23,7 @@ class Treasury:
 
     def fund(self, sats: int) -> None:
         self._coordinator.add_funding(self._chain.pay(self._address, sats))
+        wait_until(lambda: self._coordinator.settle() or self._coordinator.funding().held)
 
     def offer(self) -> None:
         self._chain.pay(self._address, self._rng.randint(50_000, 150_000), confirm=False)
