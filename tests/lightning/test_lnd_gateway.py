@@ -101,6 +101,13 @@ def test_the_fee_limit_reaches_the_node_to_the_millisatoshi(
     assert (payment.failure, payment.fee_msat) == (failure, 0 if failure else 1500)
 
 
+def test_a_node_that_is_catching_up_starts_no_payment_with_a_time_lock_limit(chain, lnd, bolt11):
+    lnd.api.synced = False
+    with pytest.raises(NodeUnavailable, match="catching up"):
+        lnd.node.pay(bolt11, max_fee_msat=0, max_expiry_height=chain.height + 500)
+    assert lnd.node.payment(hash_of(PREIMAGE)) is None
+
+
 def test_a_far_time_lock_limit_is_cut_to_what_lnd_accepts(chain, lnd, bolt11):
     lnd.node.pay(bolt11, max_fee_msat=0, max_expiry_height=chain.height + 5000)
     assert lnd.node.payment(hash_of(PREIMAGE)).state is PaymentState.SUCCEEDED

@@ -17,6 +17,7 @@ class StandIn(PaymentCalls):
     def __init__(self, node, chain):
         self.node, self.chain = node, chain
         self.state, self.version = "SERVER_ACTIVE", "0.21.0-beta commit=v0.21.0-beta"
+        self.synced = True
         self.peers, self.wanted, self.verified, self.abandoned = set(), {}, {}, []
 
     @route("GET", "/v1/state")
@@ -29,7 +30,7 @@ class StandIn(PaymentCalls):
             "version": self.version,
             "identity_pubkey": self.node.pubkey,
             "block_height": self.chain.height,
-            "synced_to_chain": True,
+            "synced_to_chain": self.synced,
             "chains": [{"chain": "bitcoin", "network": "regtest"}],
         }
 

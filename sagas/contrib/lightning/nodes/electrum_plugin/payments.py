@@ -79,6 +79,8 @@ class Payments(Operations):
         if max_expiry_height is None:
             return PaymentFeeBudget(fee_msat, NBLOCK_CLTV_DELTA_TOO_FAR_INTO_FUTURE)
         network = self._wallet.network
+        if not network.is_connected() or network.get_local_height() < network.get_server_height():
+            raise RuntimeError("The wallet is still catching up with the chain.")
 
         def blocks_for_route() -> int:
             return int(max_expiry_height - network.get_local_height() - final_cltv)

@@ -1,7 +1,7 @@
 import base64
 
 from sagas.contrib.lightning.nodes.bolt11 import decode_invoice
-from sagas.contrib.lightning.nodes.errors import NodeRefused
+from sagas.contrib.lightning.nodes.errors import NodeRefused, NodeUnavailable
 from sagas.contrib.lightning.nodes.lnd.rest import Json, LndError, Rest
 from sagas.contrib.lightning.nodes.values import Failure, Payment, PaymentState
 
@@ -64,7 +64,10 @@ class Payments(Rest):
         return payment
 
     def _cltv_limit(self, max_expiry_height: int) -> int:
-        height = self.info().height
+        info = self.info()
+        if not info.synced:  # LND adds the limit to whatever height it has reached by then
+            raise NodeUnavailable("LND is still catching up with the chain.")
+        height = info.height
         if max_expiry_height <= height:  # and to LND a limit of 0 means none
             raise NodeRefused(f"The route must end by height {max_expiry_height}; it is {height}.")
         return min(max_expiry_height - height, MAX_CLTV_LIMIT)
