@@ -35,6 +35,7 @@ def _fill(numbers: range) -> None:
             txid=_txid(n),
             versions=[_txid(n) * 7],
             registered={},
+            spends=[f"{_txid(n - 1)}:0"],
             vsize=150,
             version=2,
             context={"order": f"order-{n}"},

@@ -113,7 +113,10 @@ def test_a_refused_submission_names_the_cause_and_stores_nothing(chain, coordina
         ({"raw_tx": raw, "anchor": "7"}, "7"),
         ({"raw_tx": raw, "budget": "0.001"}, "not a whole number"),
         ({"raw_tx": raw, "context": "{"}, "valid JSON"),
-        ({"raw_tx": raw, "context": "NaN"}, "context"),
+        ({"raw_tx": raw, "context": "NaN"}, "valid JSON"),
+        ({"raw_tx": raw, "context": r'"\ud800"'}, "valid JSON"),
+        ({"raw_tx": raw, "context": r'"\u0000"'}, "context"),
+        ({"raw_tx": raw, "context": "[" * 100_000}, "recursion limit"),
         ({"raw_tx": raw, "deadline": "9" * 18}, "deadline"),
         ({"file": large}, "1,000,001 bytes"),
     ]:

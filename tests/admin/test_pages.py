@@ -101,6 +101,12 @@ def test_a_filter_in_the_url_cannot_spell_out_a_witness(chain, coordinator, oper
     assert operator.get(TRANSACTIONS, {"state__exact": "to_dispatch"}).status_code == 200
 
 
+def test_a_broken_address_is_no_server_error(operator):
+    for query in ("state__exact=%00", "state__regex=("):
+        assert operator.get(f"{TRANSACTIONS}?{query}").status_code == 400
+    assert operator.get("/admin/txcoord/heartbeat/%00/change/").status_code == 302
+
+
 def test_a_transaction_is_found_by_the_start_of_its_txid_or_by_its_context(
     chain, coordinator, operator
 ):

@@ -74,9 +74,14 @@ class RecordAdmin(ModelAdmin):
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
         # Django takes any field as a filter in the URL, which would spell a witness out.
         offered = (entry[0] if isinstance(entry, tuple) else entry for entry in self.list_filter)
-        return lookup.split("__")[0] in [
-            getattr(entry, "parameter_name", entry) for entry in offered
-        ]
+        names = [getattr(entry, "parameter_name", entry) for entry in offered]
+        name, _, how = lookup.partition("__")
+        return name in names and how in ("", "exact", "isempty") and "\0" not in value
+
+    def get_object(
+        self, request: HttpRequest, object_id: str, from_field: str | None = None
+    ) -> Any:
+        return None if "\0" in object_id else super().get_object(request, object_id, from_field)
 
     def get_search_fields(self, request: HttpRequest) -> list[str]:
         return [*self.search_fields] or [*self.search_ids]

@@ -65,8 +65,12 @@ class CoinAdmin(RecordAdmin):
 class WithdrawalAdmin(RecordAdmin):
     list_actions = [actions.Withdraw]
     row_actions = [actions.CancelWithdrawal]
-    list_display = ["key", "address", AMOUNT, "cancelled", column("txid", code, "final in")]
+    list_display = ["key", "address", "asked", "cancelled", column("txid", code, "final in")]
     search_fields = ["key", "address", "txid"]
+
+    @admin.display(description="amount")
+    def asked(self, withdrawal: models.Withdrawal) -> str:
+        return "Everything" if withdrawal.amount is None else sats(withdrawal.amount)
 
 
 @admin.register(models.LedgerEntry)

@@ -5,7 +5,7 @@ import logging
 from datetime import UTC, datetime
 
 # Only these extras are written. Others hold what must not leak: Celery's has a task's arguments.
-FIELDS = ("txid", "speedup", "consumer", "saga", "saga_id", "saga_step")
+FIELDS = ("txid", "consumer", "saga", "saga_id", "saga_step")
 
 
 class JsonFormatter(logging.Formatter):

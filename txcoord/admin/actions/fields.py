@@ -3,6 +3,7 @@ import reprlib
 from typing import Any
 
 from django import forms
+from pydantic_core import from_json
 
 # Plain digits, or groups of three as the pages show them.
 WHOLE_NUMBER = re.compile(r"[0-9]{1,18}|[0-9]{1,3}([,_\s][0-9]{3}){1,5}")
@@ -25,3 +26,14 @@ class WholeNumber(forms.Field):
                 f"{reprlib.repr(text)} is not a whole number: write it like 20000 or 20,000."
             )
         return int(re.sub("[^0-9]", "", text))
+
+
+class JsonText(forms.Field):
+    """Django's own field breaks on deep nesting and on half a surrogate pair."""
+
+    def to_python(self, value: Any) -> Any:
+        text = (value or "").strip()
+        try:
+            return from_json(text, allow_inf_nan=False) if text else None
+        except ValueError as error:
+            raise forms.ValidationError(f"The context is not valid JSON: {error}.") from None

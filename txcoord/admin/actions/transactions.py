@@ -2,10 +2,9 @@
 
 from django import forms
 from django.core.files.uploadedfile import UploadedFile
-from django.forms.fields import InvalidJSONInput
 
 from txcoord.admin.actions.base import Action, Declined, Facts, Values
-from txcoord.admin.actions.fields import WholeNumber
+from txcoord.admin.actions.fields import JsonText, WholeNumber
 from txcoord.admin.display import brief, number, page_of, rate, sats
 from txcoord.errors import InvalidTransaction, NodeError
 from txcoord.models import ChainState, Transaction
@@ -32,9 +31,8 @@ class SubmitForm(TermsForm):
     not_before = WholeNumber("Not before", "Hold it until this height.")
     not_after = WholeNumber("Not after", "Never send it for the first time after this height.")
     confirmations = WholeNumber("Depth", "Also notify at this many confirmations.")
-    context = forms.JSONField(
+    context = JsonText(
         required=False,
-        initial=InvalidJSONInput(""),  # Or the empty box reads "null".
         help_text="JSON that comes back in each notification.",
         widget=forms.Textarea(attrs={"rows": 2}),
     )
@@ -86,7 +84,7 @@ class Submit(_Termed):
     title = "Submit a transaction"
     permission = "submit_transaction"
     form = SubmitForm
-    intro = "You see the node's verdict and the expected cost before anything is sent."
+    intro = "You see the node's verdict and the extra fee before anything is sent."
     warning = "Once it is sent, it cannot be called back. Speedups may spend up to its budget."
 
     def background(self) -> Facts:
