@@ -134,6 +134,10 @@ def test_scanning_a_block_agrees_with_decoding_each_transaction(raws):
         assert scanned.spends == [str(txin.outpoint) for txin in tx.inputs]
 
 
+def test_a_version_that_looks_like_a_byte_order_mark_is_read():
+    assert parse_transaction(build(version=0xFEFF)).version == 0xFEFF
+
+
 def test_a_block_of_the_wrong_length_is_a_node_error():
     block = bytes(80) + vector([RAW, RAW])
     for damaged in [*(block[:end] for end in range(len(block))), block + b"\x00"]:

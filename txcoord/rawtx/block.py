@@ -29,13 +29,13 @@ class BlockTx:
 def scan_block(raw_block: bytes) -> Iterator[BlockTx]:
     """The transactions of a block from the node, in order."""
     try:
-        count, at = _size(raw_block, HEADER_BYTES)
+        count, at = compact_size(raw_block, HEADER_BYTES)
         for index in range(count):
             tx, at = _transaction(raw_block, at)
             if index == 0:
                 tx.spends.clear()
             yield tx
-    except (IndexError, StructError):
+    except (IndexError, OverflowError, StructError):
         raise NodeError(f"The node sent a block cut off after {len(raw_block):,} bytes.") from None
     if at != len(raw_block):
         raise NodeError(f"The node sent a block with {len(raw_block) - at:,} trailing bytes.")
@@ -46,26 +46,26 @@ def _transaction(data: bytes, start: int) -> tuple[BlockTx, int]:
     body = start + (6 if segwit else 4)
 
     spends = []
-    count, at = _size(data, body)
+    count, at = compact_size(data, body)
     for _ in range(count):
         txid, vout = _OUTPOINT(data, at)
         spends.append(f"{txid[::-1].hex()}:{vout}")
-        length, at = _size(data, at + 36)
+        length, at = compact_size(data, at + 36)
         at += length + 4
 
     outputs = []
-    count, at = _size(data, at)
+    count, at = compact_size(data, at)
     for _ in range(count):
         (amount,) = _AMOUNT(data, at)
-        length, at = _size(data, at + 8)
+        length, at = compact_size(data, at + 8)
         outputs.append(TxOut(amount, data[at : at + length]))
         at += length
 
     body_end = at
     for _ in spends if segwit else ():
-        count, at = _size(data, at)
+        count, at = compact_size(data, at)
         for _ in range(count):
-            length, at = _size(data, at)
+            length, at = compact_size(data, at)
             at += length
 
     end = at + 4
@@ -76,7 +76,7 @@ def _transaction(data: bytes, start: int) -> tuple[BlockTx, int]:
     return BlockTx(hash_id(stripped), spends, outputs, raw), end
 
 
-def _size(data: bytes, at: int) -> tuple[int, int]:
+def compact_size(data: bytes, at: int) -> tuple[int, int]:
     """The compact size at `at`, and the offset after it."""
     first = data[at]
     if first < 0xFD:

@@ -8,11 +8,14 @@ from bitcoin.core import CTransaction
 from bitcoin.core.serialize import DeserializationExtraDataError, SerializationError
 
 from txcoord.errors import InvalidTransaction
+from txcoord.rawtx.bounds import check_size, check_weight
 from txcoord.rawtx.psbt import MAGIC, Psbt, read_without_witness
 from txcoord.rawtx.tx import MAX_MONEY, MAX_WEIGHT, Outpoint, Tx, describe
 
 MAX_INPUT_LENGTH = 16_000_000
 _BASE64_MAGIC = "cHNidP"
+# `str.split` would make an object of every word. No white space lies above U+3000.
+_BLANKS = dict.fromkeys([0xFEFF, *(code for code in range(0x3001) if chr(code).isspace())])
 _COINBASE = Outpoint("0" * 64, 0xFFFFFFFF)
 _NO_INPUTS = "The transaction has no inputs: fund it and sign it first."
 
@@ -40,7 +43,8 @@ def _binary(value: object) -> bytes:
     if isinstance(value, str):
         return _from_text(value)
     data = bytes(value)
-    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
+    # A transaction's version may look like the mark too.
+    if data.startswith((b"\xff\xfe", b"\xfe\xff")) and b"\x00" * 3 not in data:
         raise InvalidTransaction("The transaction is UTF-16 text: save it as UTF-8.")
     # Every amount has a zero byte, and text has none.
     if b"\x00" in data or data.startswith(MAGIC):
@@ -49,7 +53,7 @@ def _binary(value: object) -> bytes:
 
 
 def _from_text(text: str) -> bytes:
-    text = "".join(text.removeprefix("\ufeff").split())
+    text = text.translate(_BLANKS)
     if not text:
         raise InvalidTransaction("The transaction is empty: give its hex or a finalized PSBT.")
     if text.startswith(_BASE64_MAGIC):
@@ -82,7 +86,7 @@ def _extract(psbt: Psbt) -> bytes:
 
 
 def _deserialize(raw: bytes) -> Tx:
-    _check_weight(len(raw))
+    check_size(raw)
     try:
         parsed = CTransaction.deserialize(raw)
     except SerializationError as error:
@@ -95,7 +99,7 @@ def _deserialize(raw: bytes) -> Tx:
             "segwit marker with no witness. Check that it is signed, and serialize it again."
         )
     tx = describe(parsed, raw)
-    _check_weight(tx.weight)
+    check_weight(tx.weight)
     return tx
 
 
@@ -115,17 +119,11 @@ def _why_unreadable(raw: bytes, error: Exception) -> str:
 def _has_no_inputs(raw: bytes) -> bool:
     """No inputs and one output start with the same two bytes as the segwit marker."""
     try:
-        return raw[4:5] == b"\x00" and not read_without_witness(raw).vin
+        return (
+            raw[4:5] == b"\x00" and 4 * len(raw) <= MAX_WEIGHT and not read_without_witness(raw).vin
+        )
     except SerializationError:
         return False
-
-
-def _check_weight(at_least: int) -> None:
-    if at_least > MAX_WEIGHT:
-        raise InvalidTransaction(
-            f"The transaction weighs at least {at_least:,} units, past the consensus limit of "
-            f"{MAX_WEIGHT:,}. No block can hold it: split it."
-        )
 
 
 def _check_inputs(tx: Tx) -> None:

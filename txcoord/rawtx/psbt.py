@@ -15,6 +15,8 @@ from bitcoin.core.script import CScript, CScriptWitness
 from bitcoin.core.serialize import BytesSerializer, SerializationError, VectorSerializer
 
 from txcoord.errors import InvalidTransaction
+from txcoord.rawtx.block import compact_size
+from txcoord.rawtx.bounds import check_size, check_weight, check_witness_items
 from txcoord.rawtx.scripts import PAY_TO_ANCHOR
 from txcoord.rawtx.tx import TxOut
 
@@ -84,8 +86,11 @@ class Psbt:
             header, *maps = _read_maps(data)
             if _UNSIGNED_TX not in header:
                 header, *maps = _read_maps(_as_version_0(data))
+            check_weight(4 * len(header[_UNSIGNED_TX]))
             tx = read_without_witness(header[_UNSIGNED_TX])
             psbt = cls(tx, [Input(fields) for fields in maps[: len(tx.vin)]])
+            stacks = filter(None, (each.get(Field.FINAL_WITNESS) for each in psbt.inputs))
+            check_witness_items(sum(min(compact_size(s, 0)[0], len(s)) for s in stacks))
             for each in psbt.inputs:
                 _ = each.utxo, each.witness  # so that reading them cannot fail later
         except (SerializationError, ValueError):
@@ -124,8 +129,10 @@ class Psbt:
     def _spent_script(self, index: int) -> bytes | None:
         if utxo := self.inputs[index].utxo:
             return utxo.script
+        raw = self.inputs[index].get(Field.PREVIOUS_TX) or b""
+        check_size(raw)
         try:
-            previous = CTransaction.deserialize(self.inputs[index].get(Field.PREVIOUS_TX) or b"")
+            previous = CTransaction.deserialize(raw)
             return bytes(previous.vout[self.tx.vin[index].prevout.n].scriptPubKey)
         except (SerializationError, IndexError):
             return None
