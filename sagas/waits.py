@@ -6,11 +6,13 @@ from sagas.context import Context
 from sagas.errors import InvalidPlan
 from sagas.outcomes import NotYet, Refused
 from sagas.steps import Step
-from sagas.values import checked_name
+from sagas.values import MAX_SECONDS, checked_name
 
 
 class Sleep(Step[Any]):
     def __init__(self, name: str, seconds: float, **options: Any) -> None:
+        _check_timer(name, seconds)
+
         def sleep(ctx: Context[Any]) -> None:
             if ctx.waited < seconds:
                 raise NotYet("Sleeping", seconds=seconds - ctx.waited)
@@ -25,6 +27,7 @@ class WaitForSignal(Step[Any]):
         self, name: str, signal: str | None = None, within: float | None = None, **options: Any
     ) -> None:
         self.signal = checked_name(signal or name, "signal", InvalidPlan)
+        _check_timer(name, within or 0)
 
         def wait(ctx: Context[Any]) -> Any:
             if payloads := ctx.signals(self.signal):
@@ -35,6 +38,11 @@ class WaitForSignal(Step[Any]):
             raise NotYet(f"Waiting for the signal {self.signal!r}", seconds=left)
 
         super().__init__(name, wait, **(_NO_EFFECT | {"refusable": within is not None} | options))
+
+
+def _check_timer(name: str, seconds: float) -> None:
+    if not 0 <= seconds <= MAX_SECONDS:
+        raise InvalidPlan(f"Step {name!r} waits {seconds!r} s; use 0 to {MAX_SECONDS:,}.")
 
 
 # With no effect there is no late one, so a cancel need not ask the step.

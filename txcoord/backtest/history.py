@@ -12,6 +12,7 @@ from txcoord.policy.units import FeeRate
 
 HEIGHT, RATE = "height", "clearing_sat_per_kvb"
 MAX_FILE_BYTES = 20_000_000
+MAX_LINE = 1_000_000
 _GROUPED = r"[1-9][0-9]{0,2}(?P<mark>[,.'\u2019\s])[0-9]{3}(?:(?P=mark)[0-9]{3}){0,3}"
 _WHOLE_NUMBER = re.compile(rf"(?P<digits>[0-9]{{1,15}}|{_GROUPED})(?:[.,]00?)?")
 
@@ -45,9 +46,7 @@ def read_history(file: BinaryIO) -> list[Block]:
 def _rows(text: str) -> Iterator[tuple[int, str, str]]:
     """The line number, height and rate of each row below the header."""
     for delimiter in ",;\t|":
-        reader = csv.reader(
-            io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
-        )
+        reader = csv.reader(_lines(text), delimiter=delimiter, skipinitialspace=True)
         try:
             header = next((names for names in map(_names, reader) if _is_header(names)), None)
             if header is None:
@@ -68,6 +67,13 @@ def _rows(text: str) -> Iterator[tuple[int, str, str]]:
         f"The history has no header row with one column {HEIGHT} and one {RATE}. "
         "From a spreadsheet, save it as CSV in UTF-8, not UTF-16 or a workbook."
     )
+
+
+def _lines(text: str) -> Iterator[str]:
+    for number, line in enumerate(io.StringIO(text, newline=""), 1):
+        if len(line) > MAX_LINE:
+            raise InvalidInput(f"Line {number} is over {MAX_LINE:,} characters: it is no CSV row.")
+        yield line
 
 
 def _names(row: list[str]) -> list[str]:

@@ -55,7 +55,7 @@ def _target(name: str, value: Any, network: str) -> tuple[WatchKind, str]:
         return WatchKind.OUTPOINT, str(Outpoint.parse(value))
     if name == "address":
         return WatchKind.SCRIPT, script_of(value, network).hex()
-    text = value.hex() if isinstance(value, bytes) else "".join(str(value).split()).lower()
+    text = value.hex() if isinstance(value, bytes) else "".join(str(value).split(None, 999)).lower()
     if not re.fullmatch(f"([0-9a-f]{{2}}){{1,{MAX_SCRIPT_BYTES}}}", text):
         raise InvalidInput(
             f"script is {reprlib.repr(value)}, but must be an output script in hex, of up to "

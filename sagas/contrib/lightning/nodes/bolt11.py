@@ -51,7 +51,7 @@ class DecodedInvoice:
 
 def decode_invoice(text: str) -> DecodedInvoice:
     """Check an invoice's checksum and signature, and read it. Case and `lightning:` are ignored."""
-    bolt11 = "".join(text.lstrip("\ufeff").split()).lower()
+    bolt11 = "".join(text.lstrip("\ufeff").split(None, MAX_LENGTH)).lower()
     bolt11 = bolt11.removeprefix("lightning:").removeprefix("//")
     if len(bolt11) > MAX_LENGTH:
         raise InvalidInvoice(f"The invoice has {len(bolt11)} characters; the most is {MAX_LENGTH}.")
