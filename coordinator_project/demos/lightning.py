@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 from django.conf import settings
-from sagas.contrib.lightning.channels import channel_open
 
 from coordinator_project.stack import Stack
 from sagas import Saga, State
+from sagas.contrib.lightning.channels import channel_open
 from sagas.contrib.lightning.models import Account
 from sagas.contrib.lightning.payments import payment
 from sagas.contrib.lightning.swaps import (

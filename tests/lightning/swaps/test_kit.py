@@ -1,5 +1,7 @@
 """The saga test kit over the four swap sagas, with real coins."""
 
+from uuid import uuid4
+
 import pytest
 
 from sagas import State
@@ -15,6 +17,7 @@ from sagas.contrib.lightning.swaps import (
 from sagas.contrib.lightning.swaps.keys import SwapKeys, new_path
 from sagas.contrib.lightning.swaps.script import Htlc
 from sagas.testing import World, verify
+from sagas.testing.faults import Faults, FaultyDriver
 from tests.lightning.swaps.desk import AMOUNT, ORDER, Counterparty
 from txcoord.rawtx import Outpoint, TxOut, address_of
 
@@ -24,9 +27,9 @@ PRICE = AMOUNT + 2000
 class Trial:
     """The other side plays fair, and with no saga, so that all faults hit the saga under test."""
 
-    def __init__(self, desk, network, terms, run_id):
+    def __init__(self, desk, network, terms, run_id, walks_away=False):
         self.desk, self.chain, self.network, self.terms = desk, desk.chain, network, terms
-        self.run_id = run_id
+        self.run_id, self.walks_away = run_id, walks_away
         self.swap = self.coin = None
         self.before = desk.alice.local_msat, network.sent.total()
 
@@ -41,7 +44,7 @@ class Trial:
         self.act(status)
         if self.chain.mempool():
             self.chain.mine(2)
-        elif status.cancel_requested and self.swap and self.chain.height < self.swap.timeout:
+        elif self.walks_away and status.label == "locked":
             self.chain.mine(self.swap.timeout - self.chain.height)
         self.desk.look()
 
@@ -101,7 +104,7 @@ class ForwardUser(AgainstProvider):
         return self.offer or self.make_offer(Htlc(*keys, self.chain.height + 60), PRICE)
 
     def act(self, status):
-        if self.swap and (coin := self.lockup()):
+        if self.swap and not self.walks_away and (coin := self.lockup()):
             self.desk.bob.pay(self.invoice.bolt11, max_fee_msat=0)
             if preimage := self.desk.bob.payment(self.invoice.payment_hash).preimage:
                 outputs = [TxOut(AMOUNT, self.desk.bob.key.script)]
@@ -151,12 +154,22 @@ class ReverseProvider(Trial):
     def act(self, status):
         self.user.accept(status.facts["offer"])
         self.user.pay()
-        if coin := self.lockup():
+        if not self.walks_away and (coin := self.lockup()):
             self.chain.send(self.user.spend(coin))
 
 
+@pytest.fixture
+def new_trial(desk, configure, network, terms):
+    desk.coordinator = configure(FINALITY_DEPTH=2)
+    for node in (desk.alice, desk.bob):
+        node.local_msat = 10**11
+        desk.chain.pay(node.new_address(), 20_000_000)
+    desk.look()
+    return lambda kind, run_id, **options: kind(desk, network, terms, run_id, **options).start()
+
+
 @pytest.mark.parametrize(
-    ("saga", "trial"),
+    ("saga", "kind"),
     [
         (forward_swap, ForwardUser),
         (reverse_swap, ReverseUser),
@@ -165,12 +178,30 @@ class ReverseProvider(Trial):
     ],
     ids=["forward_swap", "reverse_swap", "forward_provider", "reverse_provider"],
 )
-def test_the_kit_finds_no_double_payment_and_no_lost_coin(
-    desk, configure, network, terms, saga, trial
+def test_the_kit_finds_no_double_payment_and_no_lost_coin(new_trial, saga, kind):
+    verify(saga, lambda run_id: new_trial(kind, run_id)).raise_for_problems()
+
+
+@pytest.mark.parametrize(
+    ("saga", "kind"),
+    [(forward_swap, ForwardUser), (reverse_provider, ReverseProvider)],
+    ids=["forward_swap", "reverse_provider"],
+)
+def test_no_crash_loses_the_coins_of_a_swap_that_the_other_side_walks_away_from(
+    new_trial, saga, kind
 ):
-    desk.coordinator = configure(FINALITY_DEPTH=2)
-    for node in (desk.alice, desk.bob):
-        node.local_msat = 10**11
-        desk.chain.pay(node.new_address(), 20_000_000)
-    desk.coordinator.settle()
-    verify(saga, lambda run_id: trial(desk, network, terms, run_id).start()).raise_for_problems()
+    """The kit's own refusals and cancels all come before the lockup is sent."""
+
+    def run(crash=""):
+        run_id = uuid4().hex
+        with FaultyDriver(Faults(crash=crash), saga.name, run_id) as driver:
+            world = new_trial(kind, run_id, walks_away=True)
+            status = driver.finish(saga.start(run_id, world.input), world.advance)
+        assert status.code == "refunded", crash
+        world.check(status)
+        return driver.points
+
+    points = [point for point in run() if "lock" in point or "undo" in point]
+    assert f"after {saga.name}.lock raised Refused" in points
+    for point in points:
+        run(point)
