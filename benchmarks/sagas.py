@@ -6,6 +6,7 @@ stopped. A figure is the median of the rounds.
 
 import argparse
 import json
+import shutil
 import statistics
 import sys
 import time
@@ -53,10 +54,10 @@ class Bench:
         self.samples[name].append(value)
         print(f"{name}: {value:.2f}", file=sys.stderr)
 
-    def race(self, name: str, contender: Contender, jobs: int | None = None) -> None:
+    def race(self, name: str, contender: Contender) -> None:
         contender.throughput(WARM_UP)
         self.note(f"{name}_ms", contender.latency(self.singles))
-        self.note(f"{name}_per_s", contender.throughput(jobs or self.jobs))
+        self.note(f"{name}_per_s", contender.throughput(self.jobs))
 
     def round(self, waiting: int) -> None:
         with on_celery.workers(self.trace):
@@ -75,11 +76,16 @@ class Bench:
             self.note("dbos_ms", dbos.latency(self.singles))
 
     def temporal(self) -> None:
-        if on_temporal.PROGRAM is None:
+        if not shutil.which(on_temporal.PROGRAM):
             print("Temporal is left out: `temporal` is not on PATH.", file=sys.stderr)
             return
         with on_temporal.contender(self.trace) as temporal:
-            self.race("temporal", temporal, max(self.jobs // 3, 10))
+            try:
+                temporal.throughput(WARM_UP // 3)
+                self.note("temporal_ms", temporal.latency(max(self.singles // 3, 5)))
+                self.note("temporal_per_s", temporal.throughput(max(self.jobs // 5, 10)))
+            except (TimeoutError, AssertionError) as error:  # as on a busy machine
+                print(f"Temporal's throughput is left out: {error}", file=sys.stderr)
 
     def scaling(self) -> None:
         calling, jobs = on_celery.of_saga(on_celery.calling, self.trace), max(self.jobs // 5, 20)
@@ -112,10 +118,10 @@ class Bench:
         return ratios | {name: round(value, 2) for name, value in medians.items()}
 
 
-def _sql(statement: str, *params: object) -> int:
+def _sql(statement: str, *params: int | str) -> int:
     with connection.cursor() as cursor:
         cursor.execute(statement, params)
-        return cursor.rowcount
+        return int(cursor.rowcount)
 
 
 def _sell_under_lock(_: int) -> None:

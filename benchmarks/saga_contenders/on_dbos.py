@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 import psycopg
@@ -30,6 +31,10 @@ def order(job: str) -> None:
         step(job, name)
 
 
+def _is_ready(log: Path) -> bool:
+    return "executor is ready" in log.read_text()
+
+
 @contextmanager
 def contender(trace: Path, poll: float) -> Iterator[Contender]:
     url = os.environ["DATABASE_URL"]
@@ -42,7 +47,7 @@ def contender(trace: Path, poll: float) -> Iterator[Contender]:
                     [sys.executable, "-m", __name__, str(number), str(poll)],
                     log,
                     env={"BENCH_TRACE": str(trace)},
-                    ready=lambda log=log: "executor is ready" in log.read_text(),
+                    ready=partial(_is_ready, log),
                 )
             )
         client = DBOSClient(system_database_url=url, application_name=NAME)

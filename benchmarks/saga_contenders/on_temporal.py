@@ -1,7 +1,6 @@
 """Temporal's development server, on a database file. Run as a module, this is one worker."""
 
 import asyncio
-import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
@@ -18,7 +17,8 @@ from benchmarks.saga_contenders.work import STEPS, Contender, work
 from txcoord.testing.process import Process, free_port, scratch_folder
 
 NAME = "bench"
-PROGRAM = shutil.which("temporal")
+PROGRAM = "temporal"
+PATIENCE = 90
 
 
 @activity.defn
@@ -31,7 +31,7 @@ class Order:
     @workflow.run
     async def run(self, job: str) -> None:
         for name in STEPS:
-            limit = timedelta(seconds=300)
+            limit = timedelta(seconds=10)  # also how long a task that the server drops is lost
             await workflow.execute_activity(step, args=[job, name], start_to_close_timeout=limit)
 
 
@@ -66,7 +66,7 @@ def contender(trace: Path) -> Iterator[Contender]:
             found = (run(client.get_workflow_handle(job).describe()) for job in last)
             return all(each.status is WorkflowExecutionStatus.COMPLETED for each in found)
 
-        yield Contender(trace, enqueue, all_recorded)
+        yield Contender(trace, enqueue, all_recorded, PATIENCE)
 
 
 async def _serve(address: str) -> None:

@@ -10,7 +10,6 @@ from pathlib import Path
 from uuid import uuid4
 
 STEPS = ("reserve", "charge", "book")
-PATIENCE = 400
 
 
 @cache
@@ -28,6 +27,7 @@ class Contender:
     trace: Path
     enqueue: Callable[[str], object]
     all_recorded: Callable[[Sequence[str]], bool]  # by the engine's own store, as completed
+    patience: float = 400  # seconds for one measurement
 
     def throughput(self, count: int) -> float:
         """Jobs a second, from the first enqueue to the last record."""
@@ -50,8 +50,8 @@ class Contender:
         for job in jobs:
             self.enqueue(job)
         while self.trace.stat().st_size < size or not self.all_recorded(jobs):
-            if time.perf_counter() - start > PATIENCE:
-                raise TimeoutError(f"{count} jobs were not done in {PATIENCE} s.")
+            if time.perf_counter() - start > self.patience:
+                raise TimeoutError(f"{count} jobs were not done in {self.patience} s.")
             time.sleep(poll)
         seconds = time.perf_counter() - start
         done = self.trace.read_text().splitlines(keepends=True)
