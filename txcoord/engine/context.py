@@ -1,7 +1,7 @@
 """What the steps of one pass share: one view of the chain, and the right to write."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 
@@ -9,8 +9,8 @@ from txcoord.engine.alarms import clear_alarms, raise_alarm
 from txcoord.engine.lease import Lease
 from txcoord.engine.notifications import Notes
 from txcoord.engine.services import Services
-from txcoord.models import Alarm, ChainState
-from txcoord.node import NodeStatus, Utxo
+from txcoord.models import Alarm, ChainState, Transaction
+from txcoord.node import ChainMoved, NodeStatus, Utxo
 from txcoord.policy.vocabulary import STOPS_SPENDING, AlarmCode
 
 log = logging.getLogger(__name__)
@@ -52,6 +52,8 @@ class Pass(Snapshot):
         """Whether it leaves work that the next pass can do at once."""
         self.retry_soon = False
         """Whether it leaves work that the next poll should try again."""
+        self.has_sent = False
+        """Whether it has added to the mempool."""
         self.alarms = set(Alarm.objects.values_list("code", flat=True))
         self._broadcasters = list(services.broadcasters)
 
@@ -61,6 +63,17 @@ class Pass(Snapshot):
         with self.lease.write():
             yield notes
             notes.store()
+
+    def check_before_sending(self, rows: Iterable[Transaction]) -> None:
+        """A worker may have slept since it looked at `not_after`, with nobody to take its lease."""
+        self.lease.keep()
+        is_secret = any(row.not_after is not None and not row.seen for row in rows)
+        if is_secret and self.node.best_hash() != self.tip:
+            raise ChainMoved("A block arrived just before the send.")
+
+    def note_entered(self, txids: Collection[str]) -> None:
+        self.mempool.update(txids)
+        self.has_sent |= bool(txids)
 
     @property
     def may_spend(self) -> bool:

@@ -61,7 +61,8 @@ def report(run: Pass) -> None:
     reminders.remind_peers(run)
     housekeeping.tidy(run)
     if not (run.more or run.retry_soon):
-        run.state.fingerprint = _fingerprint(run)
+        # A mempool that loses what this pass has sent looks just as it did before the pass.
+        run.state.fingerprint = _fingerprint(run) + (" and more" if run.has_sent else "")
 
 
 def _fingerprint(run: Pass) -> str:

@@ -57,7 +57,7 @@ def _broadcast(run: Pass, queued: QuerySet[Transaction], rows: Sequence[Transact
     examine(run, candidates)
     leaving = _commit_intent(run, queued, candidates)
     to_send = [each for each in leaving if not each.hold]
-    run.lease.keep()
+    run.check_before_sending(each.row for each in to_send)
     words = _send(run, to_send)
     classify_refusals(run, {each.row.txid: each for each in to_send if each.row.txid in words})
     for each in to_send:
@@ -67,7 +67,7 @@ def _broadcast(run: Pass, queued: QuerySet[Transaction], rows: Sequence[Transact
     entered = [each for each in to_send if not each.hold]
     if to_send:
         _record_outcomes(run, to_send)
-    run.mempool.update(each.row.txid for each in entered)
+    run.note_entered([each.row.txid for each in entered])
     for each in leaving:
         if not each.hold or _is_for_a_miner(run, each):
             run.broadcast_further(each.row.txid, [each.tx.raw], relayable=not each.hold)
