@@ -11,7 +11,18 @@ from txcoord.engine.transactions.broadcast import broadcast_transactions
 from txcoord.engine.transactions.transitions import PROGRESS, move, wake_children
 from txcoord.models import Alarm, Coin, Speedup, Transaction, Withdrawal
 from txcoord.policy.mempool import Graph
-from txcoord.policy.vocabulary import STOPS_SPENDING, Kind, Obstacle, SpeedupState, State, Wait
+from txcoord.policy.speedups.pricing import package_rate
+from txcoord.policy.speedups.quotes import real_rise
+from txcoord.policy.units import FeeRate
+from txcoord.policy.vocabulary import (
+    STOPS_SPENDING,
+    UPKEEP,
+    Kind,
+    Obstacle,
+    SpeedupState,
+    State,
+    Wait,
+)
 
 PACKAGED = (Wait.UNDER_FLOOR, Wait.MEMPOOL_CONFLICT)
 
@@ -32,9 +43,10 @@ def _broadcast(run: Pass, row: Speedup) -> bool:
     """True if it took its parent into the mempool with it."""
     # Asked right before the send, so that a block which has just mined a parent stops it.
     spenders = run.node.spenders(row.spends, run.tip)
+    overpays = _overpays(run, row)
     with run.write():
         served = {each.txid: each for each in _served(row).select_for_update(no_key=True)}
-        if why := _why_not(run, row, served, spenders):
+        if why := _why_not(run, row, served, spenders) or overpays:
             _set_aside(run, row, why)
             return False
         if not row.attempted:
@@ -44,7 +56,7 @@ def _broadcast(run: Pass, row: Speedup) -> bool:
 
     outside = [each for each in served.values() if each.state == State.TO_DISPATCH]
     package = [*(raw for each in outside for raw in sealing.open_raws(each)[:1]), bytes(row.raw)]
-    run.lease.keep()
+    run.check_before_sending(outside)
     words = run.node.send_package(package) if outside else run.node.send(package)[0]
 
     sources = {each.partition(":")[0] for each in row.spends} & run.mempool
@@ -56,6 +68,18 @@ def _broadcast(run: Pass, row: Speedup) -> bool:
     _entered(run, row, [txid for txid in row.replaces if txid not in present])
     run.broadcast_further(row.txid, package, relayable=True)
     return bool(outside)
+
+
+def _overpays(run: Pass, row: Speedup) -> str | None:
+    """A block since it was priced may have taken an ancestor whose shortfall is in its fee."""
+    is_package = not run.mempool.issuperset(row.parent_txids)
+    if row.built_height == run.height or row.purpose in UPKEEP or is_package:
+        return None
+    sources = {each.partition(":")[0] for each in row.spends} & run.mempool
+    graph, planned = Graph(run.node.surroundings(sources, run.tip)), FeeRate(row.rate)
+    rate = package_rate(graph, sources, row.fee, row.vsize, planned)
+    is_over = rate > min(real_rise(planned), run.settings.max_rate * 1000)
+    return "Part of what it pays for has been mined." if is_over else None
 
 
 def _why_not(
@@ -117,7 +141,7 @@ def _refused(run: Pass, row: Speedup, words: str, *, at_fault: bool) -> None:
 
 def _entered(run: Pass, row: Speedup, evicted: list[str]) -> None:
     run.mempool.difference_update(evicted)
-    run.mempool.update([row.txid, *row.parent_txids])
+    run.note_entered([row.txid, *row.parent_txids])
     with run.write() as notes:
         Speedup.objects.filter(id=row.id).update(state=SpeedupState.IN_MEMPOOL, detail="")
         Speedup.objects.filter(txid__in=evicted, state=SpeedupState.IN_MEMPOOL).update(
