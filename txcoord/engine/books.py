@@ -108,8 +108,9 @@ def book_outside_spend(notes: Notes, coin: Coin, height: int, spender: str) -> N
         notes,
         AlarmCode.FUNDING_MOVED,
         f"The funding coin {coin.outpoint} was spent by {spender}, which this database did not "
-        "build. After a restore from a backup that is expected: resume to clear this alarm. "
-        "Otherwise someone else has the key: withdraw what is left and replace the key.",
+        "build. After a restore from a backup that is expected: earlier withdrawals wait, so "
+        "cancel any that has been paid, then resume. Otherwise someone else has the key: cancel "
+        "those that wait, withdraw what is left and replace the key.",
     )
 
 

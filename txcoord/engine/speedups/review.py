@@ -42,11 +42,13 @@ def review_speedups(run: Pass) -> None:
             row.settled_height = run.height if state in ENDED else None
             changed.append(row)
             if state in SENT and old not in SENT:
+                # Even if a database from a backup does not remember sending it.
+                row.attempted = True
                 newly_sent.append(row)
     if not changed:
         return
     with run.write() as notes:
-        bulk.save_all(changed, ["state", "height", "settled_height"])
+        bulk.save_all(changed, ["state", "attempted", "height", "settled_height"])
         announce(notes, newly_sent)
         for row in changed:
             if row.withdrawal_id and row.state == SpeedupState.FINALIZED:

@@ -4,11 +4,11 @@ from txcoord.engine.speedups import signing
 from txcoord.engine.speedups.needs import Needs
 from txcoord.engine.speedups.wallet import Wallet, output_weight
 from txcoord.errors import SignerError
-from txcoord.models import Speedup, Transaction, Withdrawal
+from txcoord.models import Alarm, Speedup, Transaction, Withdrawal
 from txcoord.policy.fees import Need
 from txcoord.policy.units import FeeRate
 from txcoord.policy.upkeep import Chore, Payout, next_chore, price_chore
-from txcoord.policy.vocabulary import UNCONFIRMED, UPKEEP, Kind, Purpose, SpeedupState
+from txcoord.policy.vocabulary import UNCONFIRMED, UPKEEP, AlarmCode, Kind, Purpose, SpeedupState
 from txcoord.rawtx import TxOut, dust_limit, script_of
 
 MINED = (SpeedupState.CONFIRMED, SpeedupState.FINALIZED)
@@ -34,7 +34,7 @@ def _may_outbid(wallet: Wallet, row: Speedup, rate: FeeRate) -> bool:
     rested = wallet.run.height - row.built_height >= wallet.run.settings.bump_after_blocks
     # A speedup on its change lifts it already, and would be evicted with it.
     carries = any(outpoint in wallet.spenders for outpoint, _ in row.change)
-    return rested and row.rate < rate and not carries
+    return rested and row.rate < rate and not carries and row.txid in wallet.children
 
 
 def _withdraw(wallet: Wallet, needs: Needs, withdrawal: Withdrawal) -> bool:
@@ -54,12 +54,22 @@ def _withdraw(wallet: Wallet, needs: Needs, withdrawal: Withdrawal) -> bool:
     if any(o not in wallet.rows or wallet.spenders.get(o, spender) != spender for o in kept):
         return False
     script = script_of(withdrawal.address, run.settings.network)
+    if _may_have_been_paid(wallet, withdrawal, script):
+        return False
     chore = Chore(
         Purpose.WITHDRAWAL,
         wallet.coins(list(kept.items())),
         payout=Payout(withdrawal.amount, output_weight(script), dust_limit(script)),
     )
     return _build(wallet, needs, chore, rate, live, withdrawal, script)
+
+
+def _may_have_been_paid(wallet: Wallet, withdrawal: Withdrawal, script: bytes) -> bool:
+    """By a transaction that was built after the backup which this database comes from."""
+    moved = Alarm.objects.filter(code=AlarmCode.FUNDING_MOVED, created_at__gt=withdrawal.created_at)
+    unknown = set(wallet.spenders.values()) - wallet.children.keys()
+    in_mempool = wallet.run.node.mempool_transactions(unknown, wallet.run.tip).values()
+    return moved.exists() or any(out.script == script for tx in in_mempool for out in tx.outputs)
 
 
 def _keep_lanes(wallet: Wallet, needs: Needs, *, starved: bool) -> None:

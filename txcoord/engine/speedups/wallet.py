@@ -75,7 +75,9 @@ class Wallet:
 
     @cached_property
     def children(self) -> dict[str, Child]:
+        """Without those that spend what a managed transaction wants: they are outbid as rivals."""
         own = {row.txid for row in self.live}
+        claimed = funding.claimed(o for row in self.live for o, _ in (*row.funding, *row.change))
         return {
             row.txid: Child(
                 txid=row.txid,
@@ -83,13 +85,18 @@ class Wallet:
                 parents=tuple(row.parent_txids),
                 # Change that something unknown spends is not ours to build on.
                 change=self.coins(
-                    [each for each in row.change if self.spenders.get(each[0], row.txid) in own]
+                    [
+                        (outpoint, amount)
+                        for outpoint, amount in row.change
+                        if outpoint not in claimed and self.spenders.get(outpoint, row.txid) in own
+                    ]
                 ),
                 shares={share.txid: share.amount for share in row.shares.all()},
                 solo=row.solo,
                 upkeep=row.purpose in UPKEEP,
             )
             for row in self.live
+            if claimed.isdisjoint(outpoint for outpoint, _ in row.funding)
         }
 
     @cached_property

@@ -107,7 +107,7 @@ class Drafter:
             conflicts=self._holders(tail, parents)
             | {tail[0].txid}
             | {child.txid for child in tail[1:] if len(child.funding) > 1},
-            outputs=max(len(child.change) for child in tail),
+            outputs=max(1, *(len(child.change) for child in tail)),
             solo=tail[0].solo,
         )
 
