@@ -1,0 +1,55 @@
+"""Scripted stories. Each yields the name of what has just happened, for the passes to run on."""
+
+from txcoord.testing import P2A
+
+
+def funded(world, rate=10):
+    world.fund(150_000, 150_000, 150_000)
+    world.market(rate, 3)
+
+
+def full_life(world):
+    """A batch and a package are sped up, bumped, evicted, mined in an old version and reorged."""
+    funded(world)
+    yield "funded"
+    soon = world.chain.height + 1
+    first = world.submit(deadline=soon, confirmations=2)
+    world.submit(deadline=soon)
+    free = world.build(fee=0, version=3, anchor=P2A, anchor_value=0)
+    world.register((free, {"anchor": 1, "deadline": soon}))
+    yield "registered"
+    world.market(30)
+    yield "the market rose"
+    world.evict(*sorted(world.chain.mempool()))
+    yield "evicted"
+    versions = [txid for txid, shares in world.oracle.own.items() if first.txid in shares]
+    world.mine_with_ancestors(*versions[:1])
+    yield "an old version was mined"
+    world.reorg(1)
+    yield "reorged"
+    world.mine_all()
+    world.withdraw(20_000)
+    yield "mined again"
+    world.mine_all()
+    world.chain.mine(2)
+    yield "final"
+
+
+def short_life(world):
+    funded(world)
+    world.submit(deadline=world.chain.height + 1)
+    yield "registered"
+    world.market(30)
+    yield "the market rose"
+    world.mine_all()
+    yield "mined"
+
+
+def live(world, life, before_stage=lambda stage: None, most_passes=30):
+    for stage in life(world):
+        world.say(f"-- {stage}")
+        before_stage(stage)
+        world.settle(most_passes)
+        world.oracle.check_at_rest()
+    world.at_point = lambda point: None
+    world.finish()

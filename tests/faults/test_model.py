@@ -1,0 +1,16 @@
+"""`MODEL_SEQUENCES=500 MODEL_FIRST_SEED=1 ./dev test tests/faults/test_model.py` runs more."""
+
+import os
+
+import pytest
+
+from tests.faults.sequences import Sequence, draw_settings
+
+FIRST_SEED = int(os.environ.get("MODEL_FIRST_SEED", "1"))
+SEQUENCES = int(os.environ.get("MODEL_SEQUENCES", "8"))
+
+
+@pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + SEQUENCES))
+def test_a_random_sequence_keeps_every_invariant_and_ends(new_world, seed):
+    with new_world(seed, **draw_settings(seed)) as world:
+        print(f"seed {seed}:", dict(Sequence(world, seed).run()))

@@ -1,0 +1,260 @@
+"""The checks can fail: the oracle catches each of these faults, planted in the coordinator."""
+
+from dataclasses import replace
+
+import pytest
+
+from tests.faults.injection import crash
+from tests.faults.lives import full_life, funded, live, short_life
+from txcoord.engine import books, funding, lease, notifications
+from txcoord.engine.requests import changes
+from txcoord.engine.speedups import needs, send, upkeep
+from txcoord.engine.transactions import broadcast, review
+from txcoord.engine.transactions.transitions import move
+from txcoord.models import Consumer, Speedup, Transaction
+from txcoord.node import BitcoinCore
+from txcoord.policy.speedups import pricing
+from txcoord.policy.vocabulary import Failure, Kind, State
+from txcoord.testing import P2A
+
+# Stories
+
+
+def contested(world):
+    tx = world.submit()
+    rival = world.build(inputs=tx.inputs, rate=50)
+    world.chain.send(rival)
+    yield "a rival is in the mempool"
+    world.mine_all()
+    yield "the rival is mined"
+    world.reorg(1, lambda: world.mine_with_ancestors(tx.txid))
+    yield "the rival has lost"
+
+
+def limited(world):
+    world.configure(DAILY_LIMIT=20_000)
+    funded(world, rate=30)
+    for budget in (2000, 30_000, 30_000, 30_000):
+        world.submit(deadline=world.chain.height + 1, budget=budget)
+        yield "registered"
+
+
+def over_the_ceiling(world):
+    world.configure(MAX_RATE=20)
+    funded(world, rate=30)
+    world.submit(deadline=world.chain.height + 1)
+    yield "registered"
+
+
+def undone(world):
+    world.fund(50_000)
+    tx = world.submit(shape={"rate": 50})
+    yield "registered"
+    world.evict(tx.txid)
+    yield "evicted"
+    world.reorg(1)
+    yield "the deposit is undone"
+
+
+def mined_before_the_send(world):
+    funded(world)
+    tx = world.submit(deadline=world.chain.height + 1)
+    world.tick()
+    world.mine_with_ancestors(tx.txid)
+    yield "mined"
+
+
+def frozen_after_the_send(world):
+    def freeze(point):
+        if (point.when, point.what) == ("after", "sendrawtransaction"):
+            world.overtake(world.mine_all)
+
+    world.submit()
+    world.at_point = freeze
+    world.tick()
+    yield "woken"
+
+
+def cancelled_after_a_crash(world):
+    tx = world.submit()
+    world.at_point = lambda p: (p.when, p.what) == ("after", "sendrawtransaction") and crash()
+    world.tick()
+    world.at_point = lambda point: None
+    world.cancel(tx)
+    yield "cancelled"
+
+
+def anchor_wanted(world):
+    funded(world)
+    parent = world.build(anchor=P2A, anchor_value=240)
+    height = world.chain.height
+    world.register(
+        (parent, {"anchor": 1, "deadline": height + 1}),
+        (world.child_on_anchor(parent, rate=1), {"not_before": height + 1}),
+    )
+    yield "registered"
+
+
+def withdrawal_bumped(world):
+    world.configure(DEFAULT_TARGET=1)
+    funded(world)
+    yield "funded"
+    world.withdraw(20_000)
+    yield "asked for"
+    world.market(30)
+    yield "the market rose"
+
+
+def outbid(world):
+    world.configure(DEFAULT_TARGET=1)
+    funded(world, rate=2)
+    world.submit()
+    yield "registered"
+    world.calm()
+
+
+# Faults. Each is an attribute, and what takes its place, given the original.
+
+
+def without_a_commit(_, run, queued, candidates):
+    return [each for each in candidates if not each.hold]
+
+
+def forget_the_replaced(entered, run, row, evicted):
+    entered(run, row, evicted)
+    with run.write():
+        Speedup.objects.filter(txid__in=evicted).delete()
+
+
+def fail_on_a_rival(hold, run, notes, row, reason, rival=""):
+    hold(run, notes, row, reason, rival)
+    if rival:
+        move(row, State.FAILED, notes, failure=Failure.CONFLICT)
+
+
+def cancel_regardless(cancel, txid):
+    Transaction.objects.update(attempted=False)
+    return cancel(txid)
+
+
+def flip_a_witness_bit(send_all, node, raws):
+    return send_all(node, [raw[:-5] + bytes([raw[-5] ^ 1]) + raw[-4:] for raw in raws])
+
+
+def tell_no_reorg(about, notes, row, kind, *once, **data):
+    if kind != Kind.REORGED:
+        about(notes, row, kind, *once, **data)
+
+
+def bump_only_once(sift, wallet, found):
+    ids = sift(wallet, found)
+    found.may_bump -= {txid for row in wallet.live for txid in row.parent_txids}
+    return ids
+
+
+def nothing(*_, **__):
+    return None
+
+
+FAULTS = {
+    "send before commit": (
+        (broadcast, "_commit_intent", without_a_commit),
+        (short_life, "invariant 1"),
+    ),
+    "send a speedup before commit": (
+        (Speedup, "save", lambda save, row, **how: how.get("update_fields") or save(row, **how)),
+        (short_life, "invariant 1"),
+    ),
+    "alter a witness": ((BitcoinCore, "send", flip_a_witness_bit), (short_life, "invariant 2")),
+    "no lease": (
+        (lease, "_RENEW", "SELECT %(epoch)s"),
+        (frozen_after_the_send, "a reorg that never was"),
+    ),
+    "fail on a mempool conflict": (
+        (broadcast, "_hold", fail_on_a_rival),
+        (contested, "invariant 3"),
+    ),
+    "fail on a shallow conflict": (
+        (
+            review,
+            "judge",
+            lambda judge, facts, tip, n: judge(facts, tip, 1 if facts.conflict else n),
+        ),
+        (contested, "invariant 3"),
+    ),
+    "finalize a block early": (
+        (review, "judge", lambda judge, facts, tip, depth: judge(facts, tip, depth - 1)),
+        (short_life, "invariant 3"),
+    ),
+    "cancel after a send": (
+        (changes, "cancel", cancel_regardless),
+        (cancelled_after_a_crash, "invariant 3"),
+    ),
+    "ignore the budget": (
+        (needs, "_parent", lambda parent, *given: replace(parent(*given), budget=10**6)),
+        (limited, "invariant 4: T0 can cost"),
+    ),
+    "ignore the ceiling": (
+        (needs, "_parent", lambda parent, *given: replace(parent(*given), cap=10**6)),
+        (over_the_ceiling, "invariant 4: paid"),
+    ),
+    "count no open speedup against the day": (
+        (funding, "spent_today", lambda *_: 0),
+        (limited, "invariant 4: the day"),
+    ),
+    "forget a replaced speedup": (
+        (send, "_entered", forget_the_replaced),
+        (full_life, "invariant 5"),
+    ),
+    "keep the books through a reorg": ((books, "rewind", nothing), (undone, "invariant 5")),
+    "lose a satoshi of change": (
+        (pricing, "split_evenly", lambda split, amount, count: split(amount - 1, count)),
+        (short_life, "the shares are not the fee"),
+    ),
+    "take an anchor that another spends": (
+        (funding, "claimed", lambda *_: set()),
+        (anchor_wanted, "invariant 6"),
+    ),
+    "change a state in silence": (
+        (notifications.Notes, "about", tell_no_reorg),
+        (full_life, "invariant 7"),
+    ),
+    "treat an acknowledgement as a cursor": (
+        (notifications, "acknowledge", lambda _, id, name: Consumer.objects.update(floor=id)),
+        (full_life, "invariant 7"),
+    ),
+    "speed up a mined parent": (
+        (send, "_why_not", nothing),
+        (mined_before_the_send, "wasted a fee"),
+    ),
+    "bump a withdrawal on other coins": (
+        (upkeep, "Chore", lambda chore, purpose, coins, **rest: chore(purpose, (), **rest)),
+        (withdrawal_bumped, "paid twice"),
+    ),
+    "overlook an eviction": (
+        (review, "_compare_with_mempool", nothing),
+        (undone, "should be to_dispatch"),
+    ),
+    "bump only once": ((needs, "_sift", bump_only_once), (outbid, "never sped up enough")),
+    "build what is never sent": (
+        (send, "_why_not", lambda *_: "No."),
+        (short_life, "never came to rest"),
+    ),
+}
+STORIES = {story.__name__: story for _, (story, _) in FAULTS.values()}
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_planted_fault_is_caught(world, monkeypatch, name):
+    (owner, attribute, fault), (story, complaint) = FAULTS[name]
+    original = getattr(owner, attribute)
+    planted = (lambda *a, **k: fault(original, *a, **k)) if callable(fault) else fault
+    monkeypatch.setattr(owner, attribute, planted)
+    with pytest.raises(AssertionError, match=complaint):
+        live(world, story, most_passes=8)
+
+
+@pytest.mark.parametrize("name", STORIES)
+def test_without_a_fault_the_same_story_ends_well(world, name):
+    live(world, STORIES[name], most_passes=8)
+    assert {request.state for request in world.requests.values()} <= {"finalized"}

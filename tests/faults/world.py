@@ -1,0 +1,259 @@
+"""A coordinator on a real node, with an application, miners and bad luck, under the oracle."""
+
+from dataclasses import replace
+
+from bitcoin import core
+
+from tests.faults.injection import Injector, expire_lease
+from tests.faults.network import Network
+from tests.faults.oracle import Oracle, Request
+from txcoord import Coordinator
+from txcoord.testing import P2A, Coin, RpcError
+from txcoord.testing.wallet import Key
+
+MOST_PASSES = 30
+MOST_BLOCKS = 25
+CALM_RATE = 6
+NO_LIMITS = {"MAX_RATE": 1000, "DAILY_LIMIT": 50_000_000}
+
+
+class World:
+    def __init__(self, chain, patch, settings):
+        self.chain, self.settings = chain, settings
+        self.network = Network(chain)
+        self.oracle = Oracle(self.network, Coordinator.from_settings(**settings))
+        self.requests = self.oracle.requests
+        self.story = []
+        self.deposits = []
+        self.at_point = lambda point: None
+        self._stale = False
+        self._injector = Injector(patch, self._on_send)
+
+    @property
+    def coordinator(self):
+        return self.oracle.coordinator
+
+    def configure(self, **changes):
+        self.settings = self.settings | changes
+        self.oracle.coordinator = Coordinator.from_settings(**self.settings)
+
+    def say(self, line):
+        self.story.append(f"{self.chain.height}: {line}")
+
+    def _on_send(self, raws):
+        for tx in map(self.network.decode, raws):
+            if tx.txid not in self.requests:
+                spends = " ".join(self.oracle.name(each[:64]) + each[64:] for each in tx.spends)
+                fee = self.network.fee(tx.txid)
+                self.story.append(f"       sends {tx.txid[:8]} on {spends}, for {fee} sat")
+        self.oracle.check_send(raws, stale=self._stale)
+
+    # Passes
+
+    def tick(self):
+        self._stale = False
+        return self._injector.tick(self.coordinator, lambda point: self.at_point(point))
+
+    def settle(self, most=MOST_PASSES):
+        """Passes until one has nothing more to do, and nothing has changed under it."""
+        for _ in range(most):
+            before = self.chain.mempool()
+            if not (self.tick() or self._stale) and self.chain.mempool() == before:
+                return
+        raise AssertionError("the passes never came to rest")
+
+    def rest(self):
+        self.settle()
+        return self.oracle.check_at_rest()
+
+    def meanwhile(self, event):
+        """Let something happen in the middle of a pass."""
+        at_point, self.at_point = self.at_point, lambda point: None
+        try:
+            event()
+        finally:
+            self.at_point, self._stale = at_point, True
+
+    def overtake(self, event):
+        """The worker is frozen past its lease. Something happens, and another worker sees to it."""
+
+        def without_it():
+            expire_lease()
+            event()
+            self.settle()
+
+        self.meanwhile(without_it)
+
+    # The application and the operator
+
+    def build(self, **shape):
+        tx = self.chain.build(**shape)
+        self.network.decode(tx.hex)
+        return tx
+
+    def anchored(self, **shape):
+        return self.build(**{"anchor": self.coordinator.anchor_address(), **shape})
+
+    def child_on_anchor(self, parent, rate):
+        """Anyone can spend a pay-to-anchor output, with an empty witness."""
+        amount, _ = self.network.output(parent.outpoint(1))
+        version = int(parent.hex[:2], 16)
+        inputs = [*self.chain.purse.take(100_000), Coin(parent.txid, 1, amount, Key())]
+        tx = self.chain.build(inputs=inputs, rate=rate, version=version)
+        signed = core.CMutableTransaction.from_tx(
+            core.CTransaction.deserialize(bytes.fromhex(tx.hex))
+        )
+        signed.wit = core.CTxWitness([signed.wit.vtxinwit[0], core.CTxInWitness()])
+        return replace(tx, hex=self.network.decode(signed.serialize().hex()).hex)
+
+    def is_keyless(self, request):
+        return self.network.txs[request.tx.txid].outputs[1:2] in (
+            ((amount, self.oracle.script_of(P2A)),) for amount in (0, 240)
+        )
+
+    def register(self, *members):
+        """Each member is a transaction and its options."""
+        graph = []
+        for tx, options in members:
+            name = f"T{len(self.requests)}"
+            self.requests[tx.txid] = Request(name, tx, options)
+            graph.append({"raw_tx": tx.hex, "context": {"name": name}, **options})
+            inputs = " ".join(self.oracle.name(c.txid) + f":{c.vout}" for c in tx.inputs)
+            self.say(f"register {name} = {tx.txid[:8]} v{tx.hex[1]} on {inputs}")
+            self.story[-1] += f", {tx.fee} sat, {options}"
+        self.coordinator.dispatch_graph(graph[::-1])
+
+    def submit(self, shape=None, **options):
+        tx = self.anchored(**(shape or {}))
+        self.register((tx, {"anchor": 1, **options}))
+        return tx
+
+    def cancel(self, tx):
+        request = self.requests[tx.txid]
+        request.cancelled |= self.coordinator.cancel(tx.txid)
+        self.say(f"cancel {request.name}: {request.cancelled}")
+
+    def abandon(self, tx):
+        self.coordinator.abandon(tx.txid)
+        self.requests[tx.txid].abandoned = True
+        self.say(f"abandon {self.oracle.name(tx.txid)}")
+
+    def amend(self, tx, **changes):
+        self.coordinator.amend(tx.txid, **changes)
+        self.requests[tx.txid].options |= changes
+        self.say(f"amend {self.oracle.name(tx.txid)} {changes}")
+
+    def fund(self, *amounts):
+        address = self.coordinator.funding_address()
+        tx = self.build(outputs=[(address, amount) for amount in amounts], rate=2)
+        self.deposits.append(tx)
+        self.chain.mine_only(tx)
+        self.say(f"fund {amounts} by {tx.txid[:8]}")
+        return tx
+
+    def withdraw(self, amount):
+        address, key = Key().address, f"W{len(self.oracle.withdrawals)}"
+        self.coordinator.withdraw(address, amount, key)
+        self.oracle.withdrawals[self.oracle.script_of(address)] = (key, amount)
+        self.say(f"withdraw {amount} as {key}")
+        return key
+
+    def pause(self, paused):
+        self.oracle.paused = paused
+        self.say("pause" if paused else "resume")
+        (self.coordinator.pause if paused else self.coordinator.resume)()
+
+    # Miners and strangers
+
+    def market(self, rate, blocks=1):
+        self.chain.mine_at(rate, blocks)
+        self.say(f"{blocks} full blocks at {rate} sat/vB")
+
+    def crowd(self, rate):
+        """More than a block of strangers, in few transactions."""
+        outputs = [(b"\x00\x20" + bytes(32), 330)] * 40
+        for _ in range(3):
+            self.try_send(self.build(rate=rate, outputs=outputs))
+        self.say(f"strangers bid {rate} sat/vB")
+
+    def try_send(self, tx):
+        try:
+            self.chain.send(tx)
+        except RpcError:
+            return False
+        return True
+
+    def mine_with_ancestors(self, *txids):
+        """As a miner may that has held the bytes all along. False if no block can take them."""
+        self.network.refresh()
+        lineage = dict.fromkeys(each for txid in txids for each in self.network.lineage(txid))
+        unmined = [each for each in lineage if each not in self.network.mined]
+        private = self.requests.keys() - self.oracle.sent - self.network.mempool
+        if private.intersection(unmined):
+            return False
+        try:
+            self.chain.mine_only(*(self.network.txs[each].hex for each in unmined))
+        except RpcError:
+            return False
+        self.say(f"mine {' '.join(map(self.oracle.name, unmined)) or 'an empty block'}")
+        return True
+
+    def mine_all(self):
+        entries = self.chain.rpc("getrawmempool", True)
+        self.chain.mine_only(*sorted(entries, key=lambda txid: entries[txid]["ancestorcount"]))
+        self.say("mine the whole mempool")
+
+    def reorg(self, depth, first=lambda: False):
+        """`first` may mine the first block of the new branch, and says whether it has."""
+        height = self.chain.height
+        self.chain.rpc("invalidateblock", self.chain.rpc("getblockhash", height - depth + 1))
+        self.say(f"a reorg undoes {depth} blocks")
+        for _ in range(depth + 1 - bool(first())):
+            self.chain.mine_only()
+
+    def evict(self, *txids):
+        self.chain.evict(*txids)
+        self.say(f"evict {' '.join(map(self.oracle.name, txids))}")
+
+    # The end
+
+    def calm(self):
+        """The faults stop. Whatever can be sped up confirms in a busy market, and then all ends."""
+        self.at_point = lambda point: None
+        self.say("calm")
+        self.configure(**NO_LIMITS)
+        self.pause(False)
+        self.fund(400_000, 400_000)
+        self.rest()
+        behind = dict.fromkeys(self.requests, 0)
+        for _ in range(MOST_BLOCKS):
+            if not (stuck := [txid for txid in behind if self._can_be_sped_up(txid)]):
+                break
+            for txid in stuck:
+                behind[txid] += 1
+                late = self.network.height > self.requests[txid].options.get("deadline", 0)
+                is_stuck = late and behind[txid] > self.oracle.settings.default_target + 3
+                assert not is_stuck, f"{self.oracle.name(txid)} is never sped up enough"
+            self.market(CALM_RATE)
+            self.rest()
+        self.finish()
+
+    def finish(self):
+        for _ in range(MOST_BLOCKS):
+            if not (unfinished := self.oracle.unfinished()):
+                return
+            self.mine_all()
+            self.rest()
+        raise AssertionError(f"left open: {unfinished}")
+
+    def _can_be_sped_up(self, txid):
+        request, network = self.requests[txid], self.network
+        if not request.anchor or request.abandoned or request.cancelled:
+            return False
+        if txid not in network.mempool or "budget" in request.options:
+            return False
+        inputs = (coin.outpoint for each in self.requests.values() for coin in each.tx.inputs)
+        has_child = request.tx.hex[1] == "3" and any(each[:64] == txid for each in inputs)
+        return not has_child and not any(
+            request.anchor in network.txs[each].spends for each in self.requests
+        )
