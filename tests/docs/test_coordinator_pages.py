@@ -1,0 +1,111 @@
+"""The coordinator's pages: their examples run, and the references are complete."""
+
+import re
+
+import pytest
+
+from tests.coordinator.story import Story
+from tests.pages import ROOT, blocks
+from txcoord import Coordinator, Kind
+from txcoord.conf import Settings
+from txcoord.engine.requests.options import Options
+from txcoord.policy.vocabulary import AlarmCode, Booking, Wait
+from txcoord.testing.wallet import random_address
+
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+
+
+def run(page, names, between=lambda: None):
+    for block in blocks(page, "python"):
+        exec(block, names)
+        between()
+    return names
+
+
+@pytest.fixture
+def story(coordinator, chain):
+    return Story(coordinator, chain)
+
+
+def test_the_readme_example_gets_a_transaction_confirmed(story, coordinator, chain, capsys):
+    tx = story.anchored()
+    outpoint = chain.pay(coordinator.funding_address(), 150_000)
+    names = {"funding_outpoint": outpoint, "signed_hex": tx.hex, "height": chain.height}
+    run("../README.md", names)
+    story.market(20, blocks=6)
+    run("../README.md", {**names, "funding_outpoint": story.fund(50_000)[0]})
+    assert f"confirmed {tx.txid} {{'order': 981}}" in capsys.readouterr().out
+    assert coordinator.pending("billing") == []
+
+
+def test_the_quickstart_ends_with_a_finalized_transaction(coordinator, chain, fleet, monkeypatch):
+    monkeypatch.setenv("BITCOIN_RPC_URL", chain.url)
+    fleet.start(workers=1, beat=True)
+    status = coordinator.status(run("quickstart.md", {})["txid"])
+    assert status.state == "finalized" and status.paid > 0
+
+
+def test_the_page_on_deadlines_runs(story, coordinator, chain):
+    names = {"coordinator": coordinator, "signed_hex": story.anchored().hex, "height": chain.height}
+    status = coordinator.status(run("how-to/deadlines.md", names, story.settle)["txid"])
+    assert (status.budget, status.abandoned) == (60_000, True)
+
+
+def test_the_page_on_graphs_runs(story, coordinator, chain):
+    claim = chain.build()
+    timeout, challenge = (story.anchored(inputs=[claim.change], sequence=n) for n in (3, 0))
+    names = {
+        "coordinator": coordinator,
+        "height": chain.height,
+        "claim_hex": claim.hex,
+        "timeout_hex": timeout.hex,
+        "challenge_hex": challenge.hex,
+        "evidence_txid": chain.build().txid,
+    }
+    txids = run("how-to/graphs-and-watches.md", names, story.settle)["txids"]
+    assert [coordinator.status(txid).waiting for txid in txids] == [None, "time_lock", "gate"]
+
+
+def test_the_page_on_funding_runs(story, coordinator, chain, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {
+        "coordinator": coordinator,
+        "funding_outpoint": chain.pay(coordinator.funding_address(), 150_000),
+        "cold_address": random_address(),
+    }
+    assert coordinator.withdrawal(run("how-to/funding.md", names, story.settle)["key"]).txid
+    assert ",deposit,150000," in (tmp_path / "ledger.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    ("page", "names"),
+    [
+        ("reference/settings.md", [name.upper() for name in Settings.model_fields]),
+        ("reference/notifications.md", Kind),
+        ("reference/coordinator.md", [*Options.model_fields, *Wait]),
+        ("how-to/funding.md", Booking),
+        ("runbook.md", AlarmCode),
+    ],
+)
+def test_the_page_names_them_all(page, names):
+    text = (ROOT / "docs" / page).read_text()
+    assert [name for name in names if f"`{name}`" not in text] == []
+
+
+def test_the_reference_has_each_method_and_each_numeric_default():
+    methods = (ROOT / "docs/reference/coordinator.md").read_text()
+    public = [name for name, member in vars(Coordinator).items() if callable(member)]
+    assert [n for n in public if not n.startswith("_") and f"`{n}(" not in methods] == []
+    settings = (ROOT / "docs/reference/settings.md").read_text()
+    for name, field in Settings.model_fields.items():
+        if isinstance(field.default, int):
+            assert f"| `{name.upper()}` | {field.default:,} |" in settings
+
+
+def test_every_link_leads_to_a_file_and_the_readme_reaches_every_page():
+    def links(page):
+        targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+        return {(page.parent / target).resolve() for target in targets}
+
+    assert [(p.name, t.name) for p in PAGES for t in links(p) if not t.exists()] == []
+    assert set(PAGES) - links(ROOT / "README.md") == {ROOT / "README.md"}
