@@ -30,27 +30,17 @@ def test_change_takes_the_place_of_its_input_in_the_queue(story, chain):
     story.assert_books_balance()
 
 
-def test_coins_are_combined(story, chain):
-    story.fund(4000, 3000, 5000)
-    story.market(20)
-    tx = story.submit(deadline=chain.height + 2)
-    story.settle()
-    child = story.child_of(tx)
-    assert len(child["vin"]) == 2 + 1 and child["fee"] > 5000
-    story.market(22)
-    story.market(22)
-    assert story.state(tx) == "confirmed"
-    story.assert_books_balance()
-
-
 @pytest.mark.txcoord(DEFAULT_TARGET=2)
-def test_three_coins_are_combined_for_a_fee_of_9000(story, chain):
+@pytest.mark.parametrize(("rate", "coins"), [(12, 1), (20, 2), (24, 3)])
+def test_as_many_coins_are_combined_as_the_fee_needs(story, chain, rate, coins):
     story.fund(4000, 3000, 5000)
-    story.market(20, blocks=6)
+    story.market(rate, blocks=4)
     tx = story.submit()
     story.settle()
-    child = story.child_of(tx)
-    assert len(child["vin"]) == 3 + 1 and 9000 < child["fee"] < 9600
+    assert len(story.child_of(tx)["vin"]) == coins + 1
+    story.market(rate)
+    assert story.state(tx) == "confirmed"
+    story.assert_books_balance()
 
 
 @pytest.mark.txcoord(DEFAULT_TARGET=2)
@@ -167,7 +157,7 @@ def test_an_anchor_that_a_late_child_spends_is_not_booked_twice(story, chain):
 
 
 def test_a_stuck_lane_holds_up_no_other(story, chain):
-    story.fund(150_000, 150_000)
+    story.fund(150_000, 150_000, 150_000)
     story.market(20)
     stuck = story.submit(deadline=chain.height + 2, budget=1500)
     moving = story.submit(deadline=chain.height + 2)
@@ -176,6 +166,19 @@ def test_a_stuck_lane_holds_up_no_other(story, chain):
     story.settle()
     story.market(20)
     assert [story.state(stuck), story.state(moving)] == ["in_mempool", "confirmed"]
+
+
+def test_speedups_that_will_wait_leave_the_last_coin_for_an_urgent_one(story, coordinator, chain):
+    story.fund(150_000, 150_000)
+    story.market(80, blocks=4)
+    for budget in (1000, 2000, 4000):
+        story.submit(deadline=chain.height + 2, budget=budget)
+        story.settle()
+    assert coordinator.funding().free_lanes == 1
+    urgent = story.submit(deadline=chain.height + 2, budget=28_000)
+    story.settle()
+    story.market(80)
+    assert story.state(urgent) == "confirmed"
 
 
 def test_a_large_idle_coin_is_split_into_lanes_when_fees_are_low(story, coordinator, chain):

@@ -47,10 +47,10 @@ def test_every_deadline_that_its_budget_allows_is_met_and_the_books_are_exact(
         if status.height is None or status.height > deadline:
             late += 1
             # On its own, with a child of 170 vB, the last block would have cost more.
-            assert rates[deadline - start - 1] * (tx.vsize + 170) - tx.fee > budget, [
-                (note.height - deadline, note.kind, note.data)
+            assert rates[deadline - start - 1] * (tx.vsize + 170) - tx.fee > budget, "\n".join(
+                f"{note.height - deadline} {note.kind} {note.data}"
                 for note in Notification.objects.filter(txid=tx.txid).order_by("id")
-            ]
+            )
             assert {"budget_exhausted", "deadline_missed"} <= set(story.kinds(tx))
 
     ours = set(Speedup.objects.values_list("txid", flat=True))

@@ -5,7 +5,7 @@ from django.db.models import F, Q
 from txcoord.engine import bulk
 from txcoord.engine.context import Pass
 from txcoord.models import Transaction
-from txcoord.policy.vocabulary import UNCONFIRMED, Kind, State, Wait
+from txcoord.policy.vocabulary import UNCONFIRMED, Kind, Obstacle, State, Wait
 
 LOCKS = (Wait.TIME_LOCK, Wait.NOT_BEFORE)
 
@@ -24,7 +24,8 @@ def warn(run: Pass) -> None:
     locked = Q(waiting__in=LOCKS)
     about_to_enter = Q(waiting__in=("", Wait.UNDER_FLOOR, Wait.PARENT) if run.more else ("",))
     at_risk = (
-        ~Q(obstacle="")
+        ~Q(obstacle__in=("", Obstacle.CHAIN_LIMIT))
+        | (near & Q(obstacle=Obstacle.CHAIN_LIMIT))
         | (locked & Q(retry_height__gte=F("deadline")))
         | (near & Q(state=State.TO_DISPATCH) & ~locked & ~about_to_enter)
     )

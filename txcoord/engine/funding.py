@@ -8,9 +8,11 @@ from django.db.models.functions import Now
 
 from txcoord.models import Coin, Input, LedgerEntry, Speedup, Transaction
 from txcoord.policy.exposure import Exposure, Version
+from txcoord.policy.units import FeeRate, fee_for
 from txcoord.policy.vocabulary import SPEEDUP_OPEN, Booking, State
 
 DAY = timedelta(days=1)
+SMALL_PACKAGE_VSIZE = 300
 
 
 def held() -> int:
@@ -42,9 +44,11 @@ def spent_today(exposure: Exposure, final_height: int) -> int:
     return fees_since(DAY, final_height) + exposure.total
 
 
-def reserve(available: int, live: Iterable[Speedup], percent: int) -> int:
+def reserve(available: int, live: Iterable[Speedup], percent: int, market: int) -> int:
     """Kept for deadlines. Today's fees count, so that it does not shrink with each one paid."""
-    return (available + fees_since(DAY) + sum(row.fee for row in live)) * percent // 100
+    kept = (available + fees_since(DAY) + sum(row.fee for row in live)) * percent // 100
+    # One too small to lift even a small transaction would only keep the rest from being used.
+    return kept if kept >= fee_for(FeeRate(market), SMALL_PACKAGE_VSIZE) else 0
 
 
 def most_offered(txid: str, speedups: Iterable[Speedup]) -> int:

@@ -144,4 +144,5 @@ def _prune(run: Pass) -> None:
     # With no consumer nobody has acknowledged anything, so everything stays.
     if floor := Consumer.objects.aggregate(lowest=Min("floor"))["lowest"]:
         oldest = Notification.objects.filter(id__lte=floor).order_by("id")[: 10 * CHUNK]
-        Notification.objects.filter(id__in=oldest, height__lte=old).only("id").delete()
+        is_old = Q(height__lte=old) | Q(height__isnull=True)
+        Notification.objects.filter(is_old, id__in=oldest).only("id").delete()

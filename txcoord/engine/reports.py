@@ -206,7 +206,7 @@ def funding_report(services: Services) -> Funding:
         address=address_of(scripts.funding, settings.network) if scripts else None,
         held=held,
         available=available,
-        reserve=funding.reserve(available, live, settings.reserve_percent),
+        reserve=funding.reserve(available, live, settings.reserve_percent, chain.market_rate or 0),
         coins=Coin.objects.held().count(),
         free_lanes=lanes.count(),
         spent_today=funding.spent_today(funding.exposure_of(speedups), final_height),

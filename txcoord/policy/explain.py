@@ -45,8 +45,8 @@ OBSTACLES = {
     Obstacle.DAILY_LIMIT: "the daily limit is used up, so it waits until there is room again",
     Obstacle.FUNDING: "funding is short; add funding and it is sped up at once",
     Obstacle.CHAIN_LIMIT: (
-        "the node's chain limits allow no further child; it is sped up after the next block or "
-        "with another funding coin"
+        "no funding lane has room for its speedup; it gets one when a lane confirms, or with "
+        "another funding coin"
     ),
     Obstacle.NO_ANCHOR: "it has no anchor to spend; name one with amend, or sign a replacement",
     Obstacle.SIGNER: "the signer does not sign its speedup; it is sped up once that is fixed",

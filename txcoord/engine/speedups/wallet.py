@@ -39,6 +39,7 @@ class Wallet:
             tip=run.height,
             relay=run.status.relay,
             market=market_rate(self.market),
+            next_block=self.market.mempool or market_rate(self.market),
             ceiling=FeeRate(settings.max_rate * 1000),
             max_weight=settings.max_speedup_weight,
             change_weight=output_weight(self.change_script),
@@ -121,7 +122,9 @@ class Wallet:
         return Purse(
             free=self.free,
             available=available,
-            reserve=funding.reserve(available, self.live, settings.reserve_percent),
+            reserve=funding.reserve(
+                available, self.live, settings.reserve_percent, self.rules.market
+            ),
             daily_room=settings.daily_limit - funding.spent_today(exposure, self.run.final_height),
             daily_reserve=settings.daily_limit * settings.reserve_percent // 100,
             exposure=exposure,

@@ -163,7 +163,7 @@ class _Planner:
         )
         quoter = Quoter(self.graph, self.children, self.purse, self.rules)
         target = self.targets[group[0].txid]
-        quotes = [quoter.best(draft, target) for draft in drafts]
+        quotes = [self._unless_hogging(quoter.best(draft, target), group[0]) for draft in drafts]
 
         planned = [(quote.plan, quote.obstacle) for quote in quotes if quote.plan]
         if not planned:
@@ -190,6 +190,20 @@ class _Planner:
             split = quoter.at(self._with_new_lanes(plan, queue), target)
             plan = split if isinstance(split, Plan) else plan
         return Quote(plan, obstacle)
+
+    def _unless_hogging(self, quote: Quote, lead: Parent) -> Quote:
+        """The last free coin is not for a speedup that will sit in the mempool.
+
+        An urgent parent could then only follow on, and would pay to lift a whole patient lane.
+        """
+        plan = quote.plan
+        if plan is None or plan.draft.coins or not self._takes_last_coin(plan):
+            return quote
+        is_last_call = lead.due - self.rules.tip <= 2 and plan.rate >= lead.offer
+        is_only_lane = not (self.children or self.decision.plans)
+        if plan.rate >= self.rules.next_block or is_last_call or is_only_lane:
+            return quote
+        return Quote(None, Obstacle.CHAIN_LIMIT)
 
     def _is_unwise(self, plan: Plan, lead: Parent) -> bool:
         if lead.isolated and plan.draft.purpose == Purpose.REPLACEMENT:

@@ -82,6 +82,8 @@ class Rules:
     tip: int
     relay: Relay
     market: FeeRate
+    next_block: FeeRate
+    """What a block mined now would take, as far as the mempool shows it."""
     ceiling: FeeRate
     max_weight: int
     change_weight: int
