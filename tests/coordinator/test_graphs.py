@@ -233,3 +233,12 @@ def test_a_dry_run_gives_the_verdict_and_the_cost_and_stores_nothing(story, coor
     coordinator.dispatch(tx.hex, anchor=1, deadline=chain.height + 2)
     story.settle()
     assert abs(story.child_of(tx)["fee"] - report.expected_cost) <= 20 * 5
+
+
+def test_a_dry_run_does_not_call_a_patient_transaction_free_in_a_surge(story, coordinator, chain):
+    story.market(10, blocks=18)
+    chain.fill_mempool(rate=50, blocks=2)
+    tx = story.anchored()
+    report = coordinator.dry_run(tx.hex, anchor=1, deadline=chain.height + 6)
+    assert 9 * (tx.vsize + 170) < report.expected_cost < 11 * (tx.vsize + 170)
+    assert report.next_block_cost > 50 * (tx.vsize + 170)

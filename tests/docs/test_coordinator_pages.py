@@ -13,6 +13,11 @@ from txcoord.policy.vocabulary import AlarmCode, Booking, Wait
 from txcoord.testing.wallet import random_address
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+SAGA_ALARMS = [
+    kind
+    for source in ROOT.glob("sagas/**/*.py")
+    for kind in re.findall(r'ctx\.alarm\(\s*"(\w+)"', source.read_text())
+]
 
 
 def run(page, names, between=lambda: None):
@@ -85,6 +90,11 @@ def test_the_page_on_funding_runs(story, coordinator, chain, tmp_path, monkeypat
         ("reference/coordinator.md", [*Options.model_fields, *Wait]),
         ("how-to/funding.md", Booking),
         ("runbook.md", AlarmCode),
+        (
+            "runbook.md",
+            re.findall(r"alert: (\w+)", (ROOT / "docs/reference/alerts.yml").read_text()),
+        ),
+        ("runbook.md", SAGA_ALARMS),
     ],
 )
 def test_the_page_names_them_all(page, names):

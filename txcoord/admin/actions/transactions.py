@@ -108,7 +108,7 @@ class Submit(_Termed):
         return [
             *facts,
             ("Its own fee", f"{sats(trial.fee)} at {rate(trial.rate)}"),
-            ("Extra fee to offer now", sats(trial.expected_cost)),
+            ("Expected extra fee", sats(trial.expected_cost)),
             ("Extra fee for the next block", sats(trial.next_block_cost)),
             ("Verdict", f"{trial.explanation} {trial.detail}"),
         ]

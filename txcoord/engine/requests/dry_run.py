@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from txcoord.engine.context import Snapshot
@@ -39,7 +39,7 @@ class DryRun:
     offer_rate: int
     """What the fee policy would offer for it now."""
     expected_cost: int | None
-    """The extra fee to reach that offer. None while its inputs are unknown."""
+    """The extra fee if the market stays as it has been. None while its inputs are unknown."""
     next_block_cost: int | None
     within_budget: bool | None
 
@@ -73,13 +73,16 @@ def _dry_run(services: Services, tx: Tx, options: Options) -> DryRun:
         max(services.policy.offer(market, Need(blocks, 0, None, has_deadline)), market.floor)
         for blocks in (left, 1)
     )
+    # While the mempool asks too much it offers nothing, but it means to pay once that eases.
+    eased = services.policy.offer(replace(market, mempool=None), Need(left, 0, None, has_deadline))
+    aim = max(offer, eased) if offer < (market.mempool or 0) else offer
     fee, hold = candidate.fee, candidate.hold
     expected = next_block = None
     if fee is not None:
         parents = frozenset(txin.outpoint.txid for txin in tx.inputs) & view.mempool
         around = view.node.surroundings(parents, view.tip)
         graph = Graph(around | {tx.txid: Entry(fee, tx.vsize, parents)})
-        expected, next_block = (_cost(graph, tx.txid, rate) for rate in (offer, last_chance))
+        expected, next_block = (_cost(graph, tx.txid, rate) for rate in (aim, last_chance))
     budget = view.settings.default_budget if options.budget is None else options.budget
     return DryRun(
         txid=tx.txid,
