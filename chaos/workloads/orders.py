@@ -18,7 +18,7 @@ UNDONE = {
     ("b", "declined"): {"stock": "released", "delivery": "cancelled", "payment": "refused"},
     ("b", "unreachable"): {"stock": "released", "delivery": "refused"},
 }
-FAULTS = ({}, {"card": "declined"}, {"address": "unreachable"})
+FAULTS: tuple[dict[str, str], ...] = ({}, {"card": "declined"}, {"address": "unreachable"})
 
 
 class Orders:
