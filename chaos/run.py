@@ -9,6 +9,7 @@ from typing import Any
 import click
 from django.utils import timezone
 
+from chaos import leftovers
 from chaos.faults import Saboteur
 from chaos.history import History
 from chaos.network import Network
@@ -19,7 +20,7 @@ from chaos.workloads.swaps import Swaps
 from chaos.workloads.transactions import Transactions
 from chaos.workloads.treasury import Treasury
 from sagas.models import Run
-from txcoord.models import Alarm, ChainState, Heartbeat, Speedup, Transaction
+from txcoord.models import ChainState, Speedup, Transaction
 
 FAULT_SECONDS = 3.5
 BLOCK_SECONDS = 5
@@ -97,7 +98,8 @@ class Trial:
             *self._treasury.audit(history, jobs),
             *self._orders.audit(),
             *self._swaps.audit(history),
-            *self._fleet_problems(),
+            *self._unfinished(),
+            *leftovers.leaks(self._rig.stack.fleet.output(), self._rig.secrets()),
         ]
         return {
             "faults": self._saboteur.counts.total(),
@@ -142,26 +144,10 @@ class Trial:
 
     def _is_done(self) -> bool:
         workloads = (self._transactions, self._treasury, self._orders)
-        running = Run.objects.filter(finished_at=None).exists()
-        return not running and all(each.is_done() for each in workloads) and not self._deaf()
+        return not any(self._unfinished()) and all(each.is_done() for each in workloads)
 
-    def _deaf(self) -> int:
-        polled = Heartbeat.objects.filter(seen_at__gt=self._calm_since)
-        return len(self._rig.workers) - polled.count()
-
-    def _fleet_problems(self) -> Iterator[str]:
-        for run in Run.objects.filter(finished_at=None):
-            yield f"Run {run.saga} {run.run_id} is {run.state} at {run.step}: {run.detail}"
-        for row in Speedup.objects.exclude(state__in=["finalized", "failed"]):
-            yield f"Speedup {row.txid} is left {row.state}. {row.detail}"
-        for alarm in Alarm.objects.all():
-            yield f"The alarm {alarm.code} still rings: {alarm.message}"
-        if deaf := self._deaf():
-            yield f"{deaf} of the workers took no poll after the faults ended."
-        output = self._rig.stack.fleet.output()
-        for name, secret in self._rig.secrets().items():
-            if secret in output:
-                yield f"The fleet's log shows {name}."
+    def _unfinished(self) -> Iterator[str]:
+        return leftovers.unfinished(len(self._rig.workers), self._calm_since)
 
     def _show_progress(self) -> None:
         click.echo(

@@ -9,7 +9,7 @@ from chaos.workloads.application import Application
 from chaos.workloads.transactions import Job
 from txcoord import Coordinator
 from txcoord.models import LedgerEntry, Speedup, Withdrawal
-from txcoord.policy.vocabulary import SPEEDUP_OPEN, Booking
+from txcoord.policy.vocabulary import Booking
 from txcoord.testing import Chain, wait_until
 from txcoord.testing.wallet import random_address
 
@@ -32,8 +32,7 @@ class Treasury:
         self._app.ask(lambda: self._coordinator.withdraw(address, amount, key=address))
 
     def is_done(self) -> bool:
-        unpaid = Withdrawal.objects.filter(txid="")
-        return not (unpaid.exists() or Speedup.objects.filter(state__in=SPEEDUP_OPEN).exists())
+        return not Withdrawal.objects.filter(txid="").exists()
 
     def audit(self, history: History, jobs: Sequence[Job]) -> Iterator[str]:
         ours = history.paid_to(self._address, self._coordinator.anchor_address())

@@ -8,7 +8,9 @@ from unittest import mock
 import pytest
 from django.db import connections, transaction
 from django.db.models import F
+from django.utils import timezone
 
+from chaos import leftovers
 from chaos.history import History
 from chaos.network import Network
 from chaos.workloads.application import Application
@@ -22,7 +24,7 @@ from sagas.models import Run
 from sagas.outbox.testing import deliver_all
 from sagas.testing import Driver
 from tests.shop.databases import all_databases
-from txcoord.models import Coin, LedgerEntry, Notification, Speedup, Transaction
+from txcoord.models import Alarm, Coin, Heartbeat, LedgerEntry, Notification, Speedup, Transaction
 
 
 def assert_names_each(audit, damages):
@@ -68,9 +70,20 @@ def test_damage_to_transactions_or_funding_is_found(coordinator, chain):
     [address] = treasury.withdrawals
     diverted = replace(child, outputs=[replace(child.outputs[0], address="thief")])
     stolen = replace(child, inputs=[*child.inputs, history.mined[package.tx.txid].outputs[0]])
+    calm, secrets = timezone.now(), {"the key": "5e5e"}
+    Heartbeat.objects.create(worker="one", seen_at=timezone.now())
     assert_names_each(
-        lambda: [*work.audit(history), *treasury.audit(history, work.jobs)],
+        lambda: [
+            *work.audit(history),
+            *treasury.audit(history, work.jobs),
+            *leftovers.unfinished(1, calm),
+            *leftovers.leaks("The password is abab.", secrets),
+        ],
         {
+            "is left set_aside": lambda: Speedup.objects.update(state="set_aside", height=None),
+            "still rings": lambda: Alarm.objects.create(code="funding_moved"),
+            "took no poll": lambda: Heartbeat.objects.update(seen_at=calm),
+            "shows the password": lambda: mock.patch.dict(secrets, {"the password": "abab"}),
             "accepted and then lost": row.delete,
             "is failed in block None": lambda: row.update(
                 state="failed", failure="conflict", height=None, block_hash=""
@@ -130,6 +143,7 @@ def test_damage_to_swaps_is_found(desk, network):
     swaps.offer()
     assert app.catch_up()
     desk.pump()
+    assert "Run forward_swap 1 is waiting" in " ".join(leftovers.unfinished(0, timezone.now()))
     for _ in range(8):
         desk.mine()
     assert swaps.outcomes() == {"forward_swap completed": 1}
