@@ -1,0 +1,1 @@
+"""The node, the load and the measurements of `./dev bench coordinator`."""
