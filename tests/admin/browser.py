@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+from unittest import mock
 
 from playwright.sync_api import sync_playwright
 
@@ -21,11 +22,10 @@ QUIET = [
 
 @contextlib.contextmanager
 def chromium():
-    with sync_playwright() as playwright:
-        program, environment = _find()
-        browser = playwright.chromium.launch(
-            executable_path=program, args=QUIET, env={**os.environ, **environment}
-        )
+    program, environment = _find()
+    # Playwright's own driver needs one of the unpacked libraries too, where the system is minimal.
+    with mock.patch.dict(os.environ, environment), sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=QUIET)
         with contextlib.closing(browser):
             yield browser
 
@@ -43,7 +43,7 @@ def _find():
 
 
 def _install(root):
-    debian.unpack(root, ["chromium", "fonts-liberation"])
+    debian.unpack(root, ["chromium", "fonts-liberation", "libatomic1"])
     (root / "fonts.conf").write_text(
         f"<fontconfig><dir>{root}/usr/share/fonts</dir><cachedir>{root}/fontcache</cachedir>"
         "<match><edit name='family' mode='append_last'><string>Liberation Sans</string></edit>"
