@@ -1,4 +1,5 @@
 import contextlib
+import logging
 from random import Random
 
 import coincurve.keys
@@ -17,11 +18,12 @@ def _seeded_chain():
 
 
 @pytest.fixture
-def new_world(transactional_db, _seeded_chain):
+def new_world(transactional_db, _seeded_chain, caplog):
     """`with new_world(seed, **settings) as world:` starts afresh, and a failure tells the story.
 
     Keys come from the seed, so txids do too, and with them every tie that a txid breaks.
     """
+    caplog.set_level(logging.ERROR, "txcoord")
 
     @contextlib.contextmanager
     def start(seed=0, **settings):

@@ -109,7 +109,7 @@ class Sequence:
         event = self.pick(IN_MID_PASS)
         # Half of the faults strike where money moves, and the rest anywhere.
         near_sends = self.chance(0.5)
-        countdown = self.random.randrange(6 if near_sends else 40)
+        countdown = self.random.randrange(6 if near_sends else 25)
 
         def at_point(point):
             nonlocal countdown
