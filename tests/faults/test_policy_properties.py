@@ -18,7 +18,18 @@ from txcoord.policy.vocabulary import Obstacle, Purpose
 
 INPUT_WEIGHT, OUTPUT_WEIGHT, DUST = 272, 124, 294
 RELAY = Relay(290_000, floor=1000, min_relay=1000, increment=1000)
-RULES = Rules(100, RELAY, 5000, 1_000_000, 40_000, OUTPUT_WEIGHT, DUST, lanes=3, min_lane=20_000)
+RULES = Rules(
+    tip=100,
+    relay=RELAY,
+    market=5000,
+    next_block=5000,
+    ceiling=1_000_000,
+    max_weight=40_000,
+    change_weight=OUTPUT_WEIGHT,
+    dust=DUST,
+    lanes=3,
+    min_lane=20_000,
+)
 
 
 class Market:
