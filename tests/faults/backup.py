@@ -31,6 +31,14 @@ def load(rows):
             )
 
 
+def wipe():
+    """Ids start again too, since they decide whose turn it is to be announced."""
+    load({})
+    with connection.cursor() as cursor:
+        for table in ("txcoord_transaction", "txcoord_speedup"):
+            cursor.execute("SELECT setval(pg_get_serial_sequence(%s, 'id'), 1, false)", [table])
+
+
 def back_up(world):
     """Returns what restores it. The consumer shares the database, so it goes back in time too."""
     world.oracle.check_always()

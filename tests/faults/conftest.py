@@ -35,7 +35,7 @@ def new_world(transactional_db, _seeded_chain, caplog):
             # No worker listens, and no pass may depend on the minute that it runs in.
             patch.setattr(wakeup, "_publish", lambda: None)
             patch.setattr(cycle, "REVIEW_SECONDS", 10**10)
-            backup.load({})
+            backup.wipe()
             basics = {
                 "NETWORK": "regtest",
                 "RPC_URL": chain.url,

@@ -113,7 +113,8 @@ class Oracle:
         for outpoint in tx.spends:
             is_ours = outpoint in anchors or network.output(outpoint)[1] == self.funding_script
             assert is_ours, f"invariant 6: took {outpoint}, which nobody named as an anchor"
-            assert stale or outpoint not in wanted, f"invariant 6: took {outpoint} from another"
+            is_free = stale or tx.txid in network.mempool or outpoint not in wanted
+            assert is_free, f"invariant 6: took {outpoint} from another"
         for amount, script in tx.outputs:
             if script != self.funding_script:
                 assert script in self.withdrawals, "invariant 6: value left for a stranger"
@@ -123,13 +124,19 @@ class Oracle:
             assert sum(shares.values()) == network.fee(tx.txid), "the shares are not the fee"
             assert shares.keys() <= set(network.lineage(tx.txid)), "one pays that is not served"
         if not stale:
-            assert not self.paused, "spent while paused"
-            for txid in shares:
-                assert txid not in network.mined, f"wasted a fee on {self.name(txid)}, once mined"
-                assert not self.requests[txid].abandoned, "spent on an abandoned transaction"
+            self._check_use(tx, shares)
+        self.check_limits()
+
+    def _check_use(self, tx, shares):
+        network = self.network
+        assert not self.paused, "spent while paused"
+        idle = [self.name(t) for t in shares if t in network.mined or self.requests[t].abandoned]
+        # One that the node has already is a reminder to its peers, and any payer justifies that.
+        if tx.txid not in network.mempool or len(idle) == len(shares):
+            assert not idle, f"wasted a fee on {idle}, once mined or abandoned"
+        if tx.txid not in network.mempool:
             rate = network.rate_paid(tx.txid)
             assert rate <= self.settings.max_rate, f"invariant 4: paid {float(rate)} sat/vB"
-        self.check_limits()
 
     def check_limits(self):
         network, final = self.network, self.settings.finality_depth

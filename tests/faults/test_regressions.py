@@ -48,3 +48,22 @@ def test_a_speedup_moves_off_an_output_that_a_managed_transaction_has_come_to_wa
     world.rest()
     world.market(30)
     assert world.chain.confirmations(tx) == 1
+
+
+@pytest.mark.parametrize("parent", ["waits", "is mined alone", "is abandoned"])
+def test_peers_are_reminded_of_a_speedup_only_while_it_is_of_use(world, parent):
+    funded(world)
+    tx = world.submit(deadline=world.chain.height + 1, budget=5000)
+    world.rest()
+    [speedup] = world.oracle.own
+    if parent == "is mined alone":
+        world.mine_with_ancestors(tx.txid)
+    elif parent == "is abandoned":
+        world.abandon(tx)
+
+    world.oracle.sent.remove(speedup)
+    world.market(60, 5)
+    for _ in range(6):
+        world.market(60)
+        world.settle()
+    assert (speedup in world.oracle.sent) == (parent == "waits")

@@ -4,13 +4,13 @@ A node announces a transaction once. Peers that have dropped it since, or that c
 of it only if it is sent again, however long it stays in our node's mempool.
 """
 
-from django.db.models import F
+from django.db.models import Exists, F, OuterRef, Q
 from django.db.models.functions import Mod
 
 from txcoord.engine import sealing
 from txcoord.engine.context import Pass
-from txcoord.models import Speedup, Transaction
-from txcoord.policy.vocabulary import SpeedupState, State
+from txcoord.models import Share, Speedup, Transaction
+from txcoord.policy.vocabulary import UPKEEP, SpeedupState, State
 
 EVERY_BLOCKS = 6
 CHUNK = 500
@@ -25,8 +25,13 @@ def remind_peers(run: Pass) -> None:
         state=State.IN_MEMPOOL, abandoned=False, broadcast_height__lte=long_ago, turn=turn
     )
     # A peer that hears of a child asks for the parent, so a package travels too.
+    waiting = Transaction.objects.filter(state=State.IN_MEMPOOL, abandoned=False).values("txid")
+    is_of_use = Exists(Share.objects.filter(speedup=OuterRef("id"), txid__in=waiting))
     children = Speedup.objects.alias(turn=Mod(F("id"), EVERY_BLOCKS)).filter(
-        state=SpeedupState.IN_MEMPOOL, built_height__lte=long_ago, turn=turn
+        is_of_use | Q(purpose__in=UPKEEP),
+        state=SpeedupState.IN_MEMPOOL,
+        built_height__lte=long_ago,
+        turn=turn,
     )
     raws = [raw for row in parents.only("versions", "sealed") for raw in sealing.open_raws(row)[:1]]
     if run.may_spend:
