@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import re
+from types import CoroutineType, GeneratorType
 from typing import Any
 from uuid import UUID
 
@@ -46,6 +47,16 @@ def checked_id(value: RunId, what: str = "run id") -> str:
 def clipped(text: object) -> str:
     """Free text, made storable. A strange error message must not stop its own record."""
     return _UNSTORABLE.sub("\ufffd", str(text)[:MAX_TEXT])
+
+
+def has_run(result: Any) -> Any:
+    """What a user's function returned, unless that shows that its body has not run."""
+    if isinstance(result, CoroutineType | GeneratorType):
+        result.close()
+        raise TypeError(
+            f"It returned a {type(result).__name__}, which nothing runs. Run it inside."
+        )
+    return result
 
 
 def digest(value: Any) -> str:

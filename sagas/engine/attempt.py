@@ -4,7 +4,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import CoroutineType, FrameType, GeneratorType
+from types import FrameType
 from typing import Any
 
 from sagas import logs
@@ -14,7 +14,7 @@ from sagas.engine.lease import Lease
 from sagas.engine.progress import Ending, Outcome
 from sagas.errors import InvalidInput
 from sagas.outcomes import Abandon, Finish, Hold, NotYet, Refused
-from sagas.values import clipped, storable
+from sagas.values import clipped, has_run, storable
 
 
 class StepTimeout(BaseException):
@@ -66,10 +66,10 @@ def _call(lease: Lease) -> Outcome:
             raise Hold(f"Step {step.name!r} has lost its compensation; declare it again.")
         _effect(step.compensate, ctx)
         return Outcome(Ending.DONE)
-    if step.when and not step.when(ctx):
+    if step.when and not has_run(step.when(ctx)):
         return Outcome(Ending.SKIPPED)
     if step.lookup and now.doubt:
-        if (found := step.lookup(ctx)) is not None:
+        if (found := has_run(step.lookup(ctx))) is not None:
             return _done(lease, Ending.DONE, found, "Found by its lookup")
         if now.failures >= step.retry.attempts:
             return Outcome(Ending.UNKNOWN, "Its lookup finds no trace, but a call may yet land")
@@ -78,13 +78,7 @@ def _call(lease: Lease) -> Outcome:
 
 def _effect(effect: Callable[[Context[Any]], Any], ctx: Context[Any]) -> Any:
     harness = hooks.harness.get()
-    result = harness.call(effect, ctx) if harness else effect(ctx)
-    if isinstance(result, CoroutineType | GeneratorType):  # its body has not run
-        result.close()
-        raise TypeError(
-            f"It returned a {type(result).__name__}, which nothing runs. Run it inside."
-        )
-    return result
+    return has_run(harness.call(effect, ctx) if harness else effect(ctx))
 
 
 def _done(lease: Lease, ending: Ending, result: Any, detail: str = "") -> Outcome:

@@ -83,11 +83,14 @@ def _fail(plan: Plan, now: Progress, chance: float) -> Decision:
     last_look = 1 if step.lookup and now.doubt else 0
     if now.failures + 1 < step.retry.attempts + last_look:
         return _retry(step, now, chance)
-    gave_up = f"Gave up after {now.failures + 1} attempt(s). {now.detail}"
-    backward = step.recovery == "backward" and not plan.past_pivot(now.results)
+    gave_up = f"Gave up after {now.failures + 1} attempt(s)."
+    backward = step.recovery == "backward" and not plan.bars_cancel(now.results)
     if backward and step.blocks_late_effect:
-        return Decision(_turn_back(plan, now, gave_up, "unknown", own=now.doubt))
-    return Decision(now._replace(state=State.HELD, failures=now.failures + 1, detail=gave_up))
+        # Callers read the reason, so the exception's text stays in the history.
+        reason = f"Step {step.name!r} got no answer. {gave_up}"
+        return Decision(_turn_back(plan, now, reason, "unknown", own=now.doubt))
+    detail = f"{gave_up} {now.detail}"
+    return Decision(now._replace(state=State.HELD, failures=now.failures + 1, detail=detail))
 
 
 def _retry(step: Step[Any], now: Progress, chance: float) -> Decision:

@@ -11,7 +11,7 @@ from sagas.models import Delivery
 from sagas.outbox import subscribers
 from sagas.outbox.events import message
 from sagas.outbox.relay import Parcel
-from sagas.values import clipped
+from sagas.values import clipped, has_run
 
 MAX_PAUSE = 60  # seconds between the tries of a subscriber that keeps failing
 
@@ -47,7 +47,7 @@ def _handle(delivery: Delivery, database: str) -> None:
             [subscriber.name, delivery.event.uid],
         )
         if cursor.rowcount:
-            subscriber.handle(message(delivery.event, database))
+            has_run(subscriber.handle(message(delivery.event, database)))
             # Raises if the subscriber swallowed a database error: the transaction would then
             # roll back in silence, and the event be taken for handled.
             cursor.execute("SELECT")

@@ -105,6 +105,35 @@ def test_it_is_compensated_only_if_the_compensation_blocks_a_late_effect(declare
     assert services.calls[-2:] == ["undo b", "undo a"]
 
 
+def test_the_reason_that_callers_read_never_quotes_an_exception(declare, driver, services):
+    services.before["a"] = [ConnectionError("https://shop:hunter2@gateway")] * 2
+    run = declare(services.step("a", retry=TWICE, blocks_late_effect=True)).start(1)
+    assert driver.finish(run).reason == "Step 'a' got no answer. Gave up after 2 attempt(s)."
+
+
+def test_an_unknown_outcome_undoes_nothing_once_an_irreversible_step_is_done(
+    declare, driver, services
+):
+    services.before["c"] = [TimeoutError(), TimeoutError()]
+    last = services.step("c", retry=TWICE, blocks_late_effect=True, refusable=False)
+    saga = declare(services.step("a"), services.step("b", irreversible="It is shipped"), last)
+    assert driver.finish(saga.start(1)).state is State.HELD
+    assert services.calls == ["a", "b", "c", "c"]
+
+
+@pytest.mark.parametrize("option", ["lookup", "when"])
+def test_a_coroutine_is_no_answer(declare, driver, services, option):
+    async def never_runs(ctx):
+        return None
+
+    services.before["a"] = [TimeoutError()]
+    status = driver.finish(
+        declare(services.step("a", retry=TWICE, **{option: never_runs})).start(1)
+    )
+    assert (status.results, services.standing) == ({}, set())
+    assert "It returned a coroutine" in status.detail
+
+
 def test_a_refusal_after_an_unknown_attempt_also_undoes_that_step(declare, driver, services):
     services.after["a"] = [TimeoutError()]
     services.before["a"] = [lambda ctx: None, Refused("No funds left")]

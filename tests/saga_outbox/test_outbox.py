@@ -123,6 +123,16 @@ def test_a_subscriber_needs_a_topic_and_a_name_of_its_own(warehouse):
         subscribe(name="idle")
 
 
+def test_an_event_is_not_lost_on_a_subscriber_that_is_a_coroutine():
+    @subscribe("charged", name="never_runs")
+    async def never_runs(message):
+        pass
+
+    emit(topic="charged")
+    deliver_all()
+    assert "It returned a coroutine" in Delivery.objects.using("payment").get().error
+
+
 def test_a_subscriber_gets_only_its_topics_and_matching_payloads():
     warehouse = Warehouse(where={"express": True})
     emit("paid", "order-1", {"express": True, "price": 800})
