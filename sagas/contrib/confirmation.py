@@ -41,8 +41,12 @@ def confirmation_step(
         } | options
 
     def confirm(ctx: Context[T]) -> dict[str, Any]:
-        txid = dispatch_once(ctx, lambda: {**build(ctx), "confirmations": depth})
-        return await_depth(ctx, txid, depth, backstop=backstop)
+        def arguments() -> dict[str, Any]:
+            if ctx.cancelled:  # Dispatched now, it could be sent before it is withdrawn.
+                raise Refused("Cancelled before anything was dispatched", code="cancelled")
+            return {**build(ctx), "confirmations": depth}
+
+        return await_depth(ctx, dispatch_once(ctx, arguments), depth, backstop=backstop)
 
     return Step(name, confirm, **options)
 

@@ -1,8 +1,11 @@
+from unittest.mock import Mock
+
 import pytest
 
 from sagas import Saga, State, Step, registry
 from sagas.contrib.confirmation import confirmation_step
 from sagas.testing import Driver, World, verify
+from txcoord.coordinator import Coordinator
 from txcoord.models import Transaction
 from txcoord.signals import notified
 
@@ -92,6 +95,15 @@ def test_a_cancel_withdraws_a_transaction_that_was_never_sent(payout, chain, set
     settle()
     assert (run.status().state, run.status().code) == (State.COMPENSATED, "cancelled")
     assert chain.mempool() == set()
+
+
+def test_a_cancel_after_a_failed_attempt_dispatches_nothing(payout, chain, driver, monkeypatch):
+    run = payout.start(1, {"raw_tx": chain.build().hex})
+    with monkeypatch.context() as patch:
+        patch.setattr(Coordinator, "dispatch", Mock(side_effect=ConnectionError))
+        driver.drain()
+    run.cancel()
+    assert (driver.finish(run).code, Transaction.objects.count()) == ("cancelled", 0)
 
 
 def test_a_cancel_after_the_first_send_undoes_nothing(payout, chain, settle, undone):
