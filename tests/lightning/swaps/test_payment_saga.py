@@ -119,6 +119,39 @@ def test_a_refused_repeat_does_not_fail_a_call_that_may_still_arrive(
     assert balance() == (BALANCE - (AMOUNT + FEE) * arrives, 0)
 
 
+@pytest.mark.parametrize("arrives", [True, False])
+def test_a_repeat_that_fails_does_not_fail_a_call_that_may_still_arrive(
+    alice, network, invoice, preimage, driver, monkeypatch, arrives
+):
+    run = payment.start(1, order(invoice))
+    with monkeypatch.context() as patch:
+        patch.setattr(alice, "pay", unavailable)
+        driver.drain()
+    network.routing_fee_msat = LIMIT + 1
+    driver.skip(60)
+    failed = alice.payment(hash_of(preimage))
+    assert (failed.failure, balance()[1]) == ("no_route", AMOUNT + LIMIT)
+    if arrives:  # LND takes it for a new attempt.
+        network.routing_fee_msat = FEE
+        alice.pay(invoice, max_fee_msat=LIMIT, replaces=failed.attempt)
+    else:
+        later = time.time() + 7200
+        monkeypatch.setattr(time, "time", lambda: later)
+    assert ended(driver.finish(run)) == (
+        ("completed", "") if arrives else ("compensated", "no_route")
+    )
+    assert balance() == (BALANCE - (AMOUNT + FEE) * arrives, 0)
+
+
+def test_the_failure_of_the_only_call_is_final_though_its_answer_was_lost(
+    alice, invoice, driver, monkeypatch
+):
+    pay = alice.pay
+    monkeypatch.setattr(alice, "pay", lambda *args, **options: unavailable(pay(*args, **options)))
+    status = driver.finish(payment.start(1, order(invoice, max_fee_msat=FEE - 1)))
+    assert (status.code, balance(), Alarm.objects.count()) == ("no_route", (BALANCE, 0), 0)
+
+
 def test_two_sagas_on_two_workers_and_nodes_book_one_invoice_once(alice, network, invoice):
     network.add("carol", coins=0)
     runs = [payment.start(node, order(invoice, node=node)) for node in ("alice", "carol")]

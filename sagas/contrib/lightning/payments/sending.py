@@ -91,7 +91,7 @@ def send(
             check_payable(invoice, node.info().network)
             if guard:
                 guard()
-            ctx.remember(replaces=replaces)
+            ctx.remember(replaces=replaces, repeated=unanswered)
             payment = node.pay(
                 invoice.bolt11,
                 max_fee_msat=max_fee_msat,
@@ -104,17 +104,20 @@ def send(
                 _outlast(ctx, invoice, refusal)
             raise Refused(str(refusal), code=getattr(refusal, "code", "node_refused")) from None
     if payment.state == PaymentState.FAILED:
-        raise Refused(f"The payment failed: {payment.failure}", code=str(payment.failure))
+        failure = Refused(f"The payment failed: {payment.failure}", code=str(payment.failure))
+        if ctx.memo.get("repeated"):  # LND pays a failed hash anew for a call that comes late.
+            _outlast(ctx, invoice, failure)
+        raise failure
     return payment
 
 
 def _outlast(ctx: Context[Any], invoice: DecodedInvoice, refusal: Exception) -> None:
-    """A no to this call says nothing of an earlier one, until no node would pay the invoice."""
+    """A no to one call says nothing of an earlier one, until no node would pay the invoice."""
     if time.time() <= invoice.expires_at + CLOCK_SKEW_SECONDS:
         ctx.alarm(
             "payment_in_doubt",
-            f"A call to pay {invoice.payment_hash} got no answer and left no trace, and it cannot "
-            f"be repeated: {refusal} The run goes on asking until the invoice has expired.",
+            f"A call to pay {invoice.payment_hash} got no answer and may still arrive, so the run "
+            f"goes on asking until the invoice has expired. Since that call: {refusal}",
         )
         raise NotYet(
             f"An unanswered call may still reach the node: {refusal}", seconds=RESEND_SECONDS
