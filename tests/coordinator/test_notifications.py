@@ -1,13 +1,15 @@
 """Each consumer sees every notification, in order, until it acknowledges it."""
 
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from threading import Event
 
 import pytest
 from django.db import connection, transaction
+from django.utils import timezone
 
 from txcoord.engine.notifications import Notes
-from txcoord.models import Consumer, Notification
+from txcoord.models import ChainState, Consumer, Notification
 
 
 def ack_all(coordinator, consumer):
@@ -107,3 +109,19 @@ def test_old_ones_are_removed_only_when_every_consumer_has_acknowledged(story, c
     story.mine(3)
     assert not Notification.objects.exists()
     coordinator.ack(last.id, "slow")
+
+
+def test_a_restored_database_does_not_draw_an_id_again(story, coordinator):
+    story.submit(rate=50)
+    story.settle()
+    [kept] = coordinator.pending()
+    story.submit(rate=50)
+    story.settle()
+    [_, lost] = coordinator.pending()
+
+    Notification.objects.filter(id=lost.id).delete()
+    ChainState.objects.update(last_pass_at=timezone.now() - timedelta(hours=1))
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT setval('txcoord_notification_id_seq', %s)", [kept.id])
+    story.mine()
+    assert min(note.id for note in story.notes("confirmed")) > lost.id

@@ -8,7 +8,15 @@ from django.db.models import Q
 from django.db.models.functions import Now
 from django.utils import timezone
 
-from txcoord.engine import deadlines, housekeeping, lookback, reminders, sync, watches
+from txcoord.engine import (
+    deadlines,
+    housekeeping,
+    lookback,
+    notifications,
+    reminders,
+    sync,
+    watches,
+)
 from txcoord.engine.alarms import raise_alarm
 from txcoord.engine.context import Pass
 from txcoord.engine.lease import Lease, LeaseLost
@@ -29,6 +37,7 @@ log = logging.getLogger(__name__)
 REVIEW_SECONDS = 60
 """Limits and settings change with time alone, so a whole pass runs at least this often."""
 POLLS_PER_PASS = 10
+MAY_BE_A_RESTORE = timedelta(minutes=1)
 
 
 def run_steps(run: Pass) -> None:
@@ -112,6 +121,9 @@ def run_pass(services: Services) -> bool:
     state = ChainState.current()
     findings: dict[str, object] = {"fingerprint": ""}
     try:
+        if state.last_pass_at and state.last_pass_at < timezone.now() - MAY_BE_A_RESTORE:
+            with lease.write():
+                notifications.skip_ids_that_may_be_used()
         run = Pass(services, services.node.status(), lease, state)
         run.set_alarm(AlarmCode.NODE_UNREACHABLE, None)
         run_steps(run)

@@ -41,6 +41,11 @@ FROM (
 ) AS found
 WHERE consumer.id = found.id AND found.floor > consumer.floor
 """
+# Milliseconds pass faster than ids are drawn, and stay within what JavaScript counts exactly.
+_IDS_FROM_THE_CLOCK = """
+SELECT setval(ids, greatest(nextval(ids), (extract(epoch FROM clock_timestamp()) * 1000)::bigint))
+FROM pg_get_serial_sequence('txcoord_notification', 'id') AS ids
+"""
 
 
 class Notes:
@@ -93,10 +98,19 @@ def _join_writers() -> None:
 
 
 def raise_floors() -> None:
+    _while_nobody_writes(_RAISE_FLOORS)
+
+
+def skip_ids_that_may_be_used() -> None:
+    """A restored database would draw ids again that consumers have already handled."""
+    _while_nobody_writes(_IDS_FROM_THE_CLOCK)
+
+
+def _while_nobody_writes(statement: str) -> None:
     with connection.cursor() as cursor:
         cursor.execute("SELECT pg_try_advisory_xact_lock(%s)", [WRITERS_LOCK])
         if cursor.fetchone() == (True,):
-            cursor.execute(_RAISE_FLOORS)
+            cursor.execute(statement)
 
 
 def consumer_name(name: str) -> str:
