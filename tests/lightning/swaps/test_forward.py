@@ -155,6 +155,17 @@ def test_after_an_outage_the_provider_does_not_pay_into_the_margin(desk, network
     assert (ended(run.status()), network.sent.total()) == (("compensated", "too_late"), 0)
 
 
+def test_the_provider_does_not_pay_while_its_claim_could_not_pay_the_market_rate(
+    desk, network, user
+):
+    run = user.ask_forward()
+    desk.chain.pay(user.address, user.offer["amount_sat"])
+    desk.chain.fill_mempool(rate=250, blocks=3)
+    desk.mine()
+    assert (network.sent.total(), "can pay at most 190" in run.status().detail) == (0, True)
+    assert ended(*desk.finish(run)) == COMPLETED
+
+
 def test_a_lockup_that_is_replaced_by_fee_is_followed_to_its_new_txid(desk):
     run = desk.forward()
     swap = desk.swap_of(run)

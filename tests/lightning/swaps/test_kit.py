@@ -179,7 +179,10 @@ def new_trial(desk, configure, network, terms):
     ids=["forward_swap", "reverse_swap", "forward_provider", "reverse_provider"],
 )
 def test_the_kit_finds_no_double_payment_and_no_lost_coin(new_trial, saga, kind):
-    verify(saga, lambda run_id: new_trial(kind, run_id)).raise_for_problems()
+    report = verify(saga, lambda run_id: new_trial(kind, run_id))
+    report.raise_for_problems()
+    # A swap that was refused at its start would pass every trial.
+    assert f"a crash after {saga.name}.{saga.steps[-1].name}" in report.trials
 
 
 @pytest.mark.parametrize(

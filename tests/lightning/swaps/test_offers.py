@@ -8,13 +8,14 @@ from django.core.exceptions import ImproperlyConfigured
 
 from sagas.contrib.lightning.models import Swap
 from sagas.contrib.lightning.nodes import decode_invoice
-from sagas.contrib.lightning.swaps import LocalProvider, Offer, forward_swap
+from sagas.contrib.lightning.swaps import LocalProvider, Offer, forward_swap, reverse_provider
 from sagas.contrib.lightning.swaps.script import Htlc
 from sagas.contrib.lightning.testing import make_invoice
 from sagas.errors import InvalidInput
 from sagas.models import Run
 from tests.lightning.swaps.desk import AMOUNT, ORDER, ended
-from txcoord.models import Transaction
+from txcoord.models import LedgerEntry, Transaction
+from txcoord.policy.vocabulary import Booking
 
 
 class Liar:
@@ -115,6 +116,14 @@ def test_nothing_is_locked_unless_the_worst_case_fees_of_all_open_swaps_are_fund
     first.cancel()
     desk.pump()
     assert desk.forward(**big).status().label == "locking"
+
+
+@pytest.mark.parametrize(("left", "code"), [(49_999, "fees_unfunded"), (50_000, "")])
+def test_fees_that_were_paid_today_count_against_the_daily_limit(desk, user, left, code):
+    spent = desk.coordinator.settings.daily_limit - left
+    LedgerEntry.objects.create(kind=Booking.FEE, amount=-spent, reference="earlier", height=1)
+    request = user.reverse_request() | {"amount_sat": 50_000}
+    assert desk.start(reverse_provider, request).status().code == code
 
 
 def test_a_provider_does_not_pay_while_its_coordinator_is_paused(desk, network, user):

@@ -7,12 +7,21 @@ from dataclasses import replace
 import pytest
 from django.apps import apps
 from django.core import serializers
+from django.db.models import F
 
 from sagas import State
-from sagas.contrib.lightning.nodes import InvoiceState, NodeUnavailable, PaymentState
+from sagas.contrib.lightning.nodes import InvoiceState, NodeRefused, NodeUnavailable, PaymentState
 from sagas.contrib.lightning.nodes.values import hash_of
-from sagas.contrib.lightning.swaps import reverse_provider, reverse_swap
+from sagas.contrib.lightning.swaps import (
+    LocalProvider,
+    ProviderRefused,
+    ReverseRequest,
+    claiming,
+    reverse_provider,
+    reverse_swap,
+)
 from sagas.contrib.lightning.swaps.contract import Contract
+from sagas.models import Run
 from tests.lightning.swaps.desk import AMOUNT, FINALITY, ORDER, ended
 from txcoord.models import Transaction
 from txcoord.rawtx import Outpoint, TxOut
@@ -142,6 +151,20 @@ def test_a_payment_that_went_back_during_an_outage_calls_a_person(desk, user):
     assert "will not take the payment" in run.status().detail
 
 
+def test_a_refusal_to_settle_a_payment_that_is_still_held_is_retried(desk, user, monkeypatch):
+    def refuse(preimage):
+        raise NodeRefused("LND answered: database is locked")
+
+    run, refund = locked_for(desk, user)
+    desk.chain.mine_only(user.spend(refund.outpoint))
+    with monkeypatch.context() as patch:
+        patch.setattr(desk.bob, "settle_invoice", refuse)
+        desk.pump()
+    assert (run.status().step, run.status().state) == ("settle", State.RETRYING)
+    desk.pump()
+    assert (ended(run.status()), invoice_state(desk, user)) == (COMPLETED, InvoiceState.SETTLED)
+
+
 def test_a_lockup_that_an_outage_kept_unsent_stays_unsent(desk, user):
     run = user.ask_reverse()
     user.pay()
@@ -206,11 +229,22 @@ def test_a_provider_with_an_empty_wallet_hands_the_payment_back(desk):
     assert (run.status().state, desk.alice.local_msat) == (State.COMPENSATED, before)
 
 
-def test_after_an_outage_into_the_margin_a_claim_that_was_never_sent_stays_unsent(desk):
+def test_a_user_who_asks_again_learns_nothing_of_the_providers_wallet(desk):
+    desk.bob.coins = dict
+    swap = desk.swap_of(desk.reverse())
+    request = ReverseRequest(
+        payment_hash=swap.payment_hash, claim_key=swap.claim_key, amount_sat=AMOUNT
+    )
+    with pytest.raises(ProviderRefused, match=r"^This swap has ended\.$"):
+        LocalProvider("bob").reverse(request)
+
+
+@pytest.mark.parametrize("late", [1, FINALITY], ids=["withdrawn", "expired"])
+def test_after_an_outage_into_the_margin_a_claim_that_was_never_sent_stays_unsent(desk, late):
     before = desk.alice.local_msat
     run, claim = unsent_claim(desk)
     timeout = desk.swap_of(run).timeout
-    desk.chain.mine(timeout - 6 - desk.chain.height)
+    desk.chain.mine(timeout - 7 + late - desk.chain.height)
     desk.coordinator.settle()
     assert (desk.chain.mempool(), desk.coordinator.raw(claim)) == (set(), None)
     desk.pump()
@@ -236,6 +270,41 @@ def test_a_claim_whose_send_got_no_answer_is_sent_late_only_if_the_preimage_is_o
         desk.bob.settle_invoice(Contract(swap).keys.preimage)
     desk.mine_to(swap.timeout - 6)
     assert (claim in desk.chain.mempool(), run.status().step) == (leaked, "claim")
+
+
+def test_the_preimage_is_kept_while_the_claim_could_not_pay_the_market_rate(desk):
+    run = desk.reverse(amount_sat=25_000)
+    desk.mine()
+    desk.chain.fill_mempool(rate=60, blocks=3)
+    desk.mine()
+    assert "the claim can pay at most 46" in run.status().detail
+    assert not desk.swap_of(run).spends.exists()
+    assert ended(*desk.finish(run)) == COMPLETED
+
+
+def test_the_preimage_is_kept_while_the_coordinator_could_not_speed_the_claim_up(desk):
+    run = desk.reverse()
+    desk.mine()
+    desk.coordinator.pause()
+    desk.mine()
+    assert "paused" in run.status().detail
+    assert not desk.swap_of(run).spends.exists()
+    desk.coordinator.resume()
+    assert ended(*desk.finish(run)) == COMPLETED
+
+
+def test_an_attempt_that_has_lost_its_lease_dispatches_no_claim(desk, monkeypatch):
+    deep_lockup = claiming.deep_lockup
+
+    def overtaken(ctx, contract):
+        if ctx.step == "claim":
+            Run.objects.filter(pk=run.pk).update(epoch=F("epoch") + 1)
+        return deep_lockup(ctx, contract)
+
+    run = desk.reverse()
+    monkeypatch.setattr(claiming, "deep_lockup", overtaken)
+    desk.mine(2)
+    assert (run.status().step, desk.swap_of(run).spends.exists()) == ("claim", False)
 
 
 def test_a_claim_is_not_sent_while_a_reorg_has_made_its_lockup_shallow(desk):

@@ -2,11 +2,14 @@
 
 from typing import Any
 
+from django.db import transaction
+
 from sagas import Context, NotYet, Refused
 from sagas.contrib.confirmation import wake_context
-from sagas.contrib.lightning.swaps import rules
+from sagas.contrib.lightning.swaps import opening, rules
 from sagas.contrib.lightning.swaps.contract import CHAIN_POLL_SECONDS, Contract, fresh_height
 from txcoord import State
+from txcoord.engine.reports import Status
 from txcoord.rawtx import decode
 
 
@@ -18,10 +21,11 @@ def deep_lockup(ctx: Context[Any], contract: Contract) -> str:
         raise _too_late(height, last)
     in_time = (each for each in _claimable(contract) if contract.coins[each].height <= swap.lock_by)
     if outpoint := next(in_time, None):
-        if (depth := contract.coins[outpoint].confirmations) >= terms.depth:
+        if (depth := contract.coins[outpoint].confirmations) < terms.depth:
+            waiting = f"The lockup has {depth} of {terms.depth} confirmations"
+        elif not (waiting := _priced_out(contract)):
             return outpoint
         contract.show(ctx, "confirming_lockup", last)
-        waiting = f"The lockup has {depth} of {terms.depth} confirmations"
     elif height < swap.lock_by or not contract.watched.caught_up:
         contract.show(ctx, "awaiting_lockup", swap.lock_by)
         waiting = f"Waiting for exactly {swap.amount_sat:,} sat at {swap.address}"
@@ -56,8 +60,9 @@ def claim(
     deadline = swap.timeout - contract.terms.margin
     options = {"deadline": deadline, "since": swap.start_height, "context": wake_context(ctx)}
     mined = contract.coins.keys()
-    if secret and all(status and not status.attempted for status in statuses):
-        _reveal(ctx, contract, preimage, [spend.txid for spend in spends], options)
+    unsent = [status for status in statuses if status and not status.attempted]
+    if secret and unsent == statuses:
+        _reveal(ctx, contract, preimage, unsent, options)
     elif mined.isdisjoint(spend.outpoint for spend in spends) and (coins := _claimable(contract)):
         # Our first claim, or a reorg has replaced the lockup with another.
         contract.spend(coins[0], swap.amount_sat, preimage, **options)
@@ -79,20 +84,37 @@ def _reveal(
     ctx: Context[Any],
     contract: Contract,
     preimage: bytes,
-    unsent: list[str],
+    unsent: list[Status],
     options: dict[str, Any],
 ) -> None:
     last = rules.reveal_by(contract.terms, contract.swap.timeout)
     if ctx.cancelled or contract.height > last:
-        # The coordinator refuses the cancel if it has sent the claim meanwhile.
-        if all(map(contract.coordinator.cancel, unsent)):
+        # The coordinator refuses to cancel a claim that it has sent meanwhile, or let expire.
+        live = [status.txid for status in unsent if status.state != State.FAILED]
+        if all(map(contract.coordinator.cancel, live)):
             cancelled = Refused("Cancelled before the preimage was shown", code="cancelled")
             raise cancelled if ctx.cancelled else _too_late(contract.height, last)
     elif not unsent:
         coin = deep_lockup(ctx, contract)
+        try:
+            opening.fees_needed(contract.swap, contract.coordinator)
+        except Refused as shortage:  # It was funded at `commit`, and may be again in time.
+            contract.show(ctx, "claiming", last)
+            raise NotYet(str(shortage), seconds=CHAIN_POLL_SECONDS) from None
         # The coordinator judges both again at the moment when it first sends the claim.
         gates = {"not_after": last, "after": {contract.coins[coin].txid: contract.terms.depth}}
-        contract.spend(coin, contract.swap.amount_sat, preimage, **gates, **options)
+        with transaction.atomic():
+            ctx.remember(claims=coin)  # An overtaken attempt ends here: the run may have given up.
+            contract.spend(coin, contract.swap.amount_sat, preimage, **gates, **options)
+
+
+def _priced_out(contract: Contract) -> str:
+    """Why a claim could not confirm at today's fees, if so. It would then lose to the refund."""
+    swap, coordinator = contract.swap, contract.coordinator
+    most = rules.most_claim_rate(swap.amount_sat, swap.budget_sat, coordinator.settings.max_rate)
+    if (market := coordinator.funding().market_rate or 0) <= most * 1000:
+        return ""
+    return f"The market asks {-(-market // 1000)} sat/vB, and the claim can pay at most {most}"
 
 
 def _claimable(contract: Contract) -> list[str]:

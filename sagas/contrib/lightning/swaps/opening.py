@@ -86,7 +86,7 @@ def commit(ctx: Context[Any], side: Side, path: Path, htlc: Htlc, offer: Offer) 
         reserve_fees(swap)
     else:
         # A request costs its sender nothing, so a provider reserves only once money is in sight.
-        _fees_needed(swap, coordinator)
+        fees_needed(swap, coordinator)
     coordinator.watch(
         address=address,
         since=swap.start_height,
@@ -103,19 +103,21 @@ def reserve_fees(swap: Swap) -> None:
     """For an atomic step. Refuse unless the worst case of this and every open swap is funded."""
     with connection.cursor() as cursor:
         cursor.execute("SELECT pg_advisory_xact_lock(%s)", [RESERVING_LOCK])
-    swap.reserved_sat = _fees_needed(swap, Coordinator.from_settings())
+    swap.reserved_sat = fees_needed(swap, Coordinator.from_settings())
     swap.save(update_fields=["reserved_sat"])
 
 
-def _fees_needed(swap: Swap, coordinator: Coordinator) -> int:
+def fees_needed(swap: Swap, coordinator: Coordinator) -> int:
+    """The worst case of this swap. Refused unless it can be paid beside those of the others."""
     # The side that refunds also has the lockup to confirm.
     needed = swap.budget_sat * (2 if swap.path == Path.REFUND else 1)
     unfinished = Swap.objects.filter(reserved_sat__gt=0, run__isnull=False, run__finished_at=None)
-    others = unfinished.aggregate(sum=Sum("reserved_sat", default=0))["sum"]
+    others = unfinished.exclude(pk=swap.pk).aggregate(sum=Sum("reserved_sat", default=0))["sum"]
     funding = coordinator.funding()
     if funding.paused:
         raise Refused("The coordinator's spending is paused. Resume it.", code=UNFUNDED)
-    for name, limit in (("funding", funding.available), ("DAILY_LIMIT", funding.daily_limit)):
+    today = max(0, funding.daily_limit - funding.spent_today)
+    for name, limit in (("funding", funding.available), ("unspent DAILY_LIMIT", today)):
         if limit < needed + others:
             raise Refused(
                 f"Fees for this swap may reach {needed:,} sat, and {others:,} for those that are "

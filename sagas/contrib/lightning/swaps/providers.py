@@ -13,11 +13,20 @@ from sagas.contrib.lightning.pacing import not_yet
 from sagas.contrib.lightning.swaps.conf import load_terms
 from sagas.contrib.lightning.swaps.forward_provider import forward_provider
 from sagas.contrib.lightning.swaps.messages import ForwardRequest, Offer, ReverseRequest
-from sagas.contrib.lightning.swaps.opening import UNFUNDED
 from sagas.contrib.lightning.swaps.reverse_provider import reverse_provider
 from sagas.errors import InputConflict
 
 PATIENCE_SECONDS = 600
+# Any other reason is about our wallet, funding, node or operator, and none of the user's business.
+TOLD_CODES = (
+    "amount_out_of_range",
+    "duplicate",
+    "expired",
+    "timeout_too_long",
+    "unsupported",
+    "wrong_invoice",
+    "wrong_network",
+)
 
 
 class ProviderRefused(Exception):
@@ -55,9 +64,10 @@ class LocalProvider:
         except InputConflict:
             raise ProviderRefused("This hash has served another swap. Use a new one.") from None
         if status.compensating or status.finished:
-            # The state of our funding is none of the user's business.
-            reason = "It cannot take swaps now." if status.code == UNFUNDED else status.reason
-            raise ProviderRefused(reason or "This swap has ended.")
+            if "offer" in status.facts:
+                raise ProviderRefused("This swap has ended.")
+            told = status.code in TOLD_CODES
+            raise ProviderRefused(status.reason if told else "It cannot take swaps now.")
         return Offer(**status.facts["offer"]) if "offer" in status.facts else None
 
 

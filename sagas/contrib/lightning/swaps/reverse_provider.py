@@ -89,9 +89,13 @@ def lock(ctx: Context[ProvideReverse]) -> dict[str, str]:
 def settle(ctx: Context[ProvideReverse]) -> dict[str, int]:
     contract, claim = Contract.of(ctx), ctx.results["lock"]
     contract.show(ctx, "settling", contract.swap.timeout + contract.terms.safety_blocks)
+    node = get_node(ctx.input.node)
     try:
-        get_node(ctx.input.node).settle_invoice(bytes.fromhex(claim["preimage"]))
+        node.settle_invoice(bytes.fromhex(claim["preimage"]))
     except NodeRefused as error:
+        invoice = node.invoice(ctx.input.payment_hash)
+        if invoice and invoice.state in (InvoiceState.HELD, InvoiceState.SETTLED):
+            raise  # The no was a passing one, and a held run would let the payment go back.
         raise Hold(
             f"The user claims {claim['coin']}, and the node will not take the payment: {error} "
             "Retry if it holds the payment again; otherwise book the loss and resolve the run."

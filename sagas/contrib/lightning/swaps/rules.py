@@ -36,6 +36,14 @@ def worst_case_fee(amount_sat: int, max_rate_sat_vb: int) -> int:
     return min(max_rate_sat_vb * PACKAGE_VSIZE, amount_sat // 2)
 
 
+def most_claim_rate(amount_sat: int, budget_sat: int, max_rate_sat_vb: int) -> int:
+    """The highest rate that a claim and its child can reach, in sat/vB.
+
+    A coin of 25,000 sat pays up to 6,250 itself, and its budget is 12,500: 18,750 / 400 = 46.
+    """
+    return min(max_rate_sat_vb, (amount_sat // 4 + budget_sat) // PACKAGE_VSIZE)
+
+
 def reveal_by(terms: Terms, timeout: int) -> int:
     """The last height at which a claim can start and still have its margin."""
     return timeout - terms.safety_blocks
