@@ -5,12 +5,9 @@ stopped. A figure is the median of the rounds.
 """
 
 import argparse
-import json
 import shutil
-import statistics
 import sys
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -18,6 +15,7 @@ from pathlib import Path
 
 from django.db import connection, transaction
 
+from benchmarks._report import Samples, positive
 from benchmarks.saga_contenders import on_celery, on_dbos, on_temporal
 from benchmarks.saga_contenders.work import Contender
 from coordinator_project.stack import Stack
@@ -44,15 +42,11 @@ RATIOS = {
 
 
 class Bench:
-    def __init__(self, trace: Path, jobs: int) -> None:
+    def __init__(self, trace: Path, jobs: int, samples: Samples) -> None:
         self.trace = trace
         self.jobs = jobs
         self.singles = max(jobs // 25, 5)  # jobs for a latency
-        self.samples: dict[str, list[float]] = defaultdict(list)
-
-    def note(self, name: str, value: float) -> None:
-        self.samples[name].append(value)
-        print(f"{name}: {value:.2f}", file=sys.stderr)
+        self.note = samples.note
 
     def race(self, name: str, contender: Contender) -> None:
         contender.throughput(WARM_UP)
@@ -109,14 +103,6 @@ class Bench:
         if _sql("SELECT FROM bench_stock WHERE units = 0") != 1:
             raise AssertionError("The stock does not match the sales.")
 
-    def figures(self) -> dict[str, float | None]:
-        medians = {name: statistics.median(values) for name, values in self.samples.items()}
-        ratios = {
-            key: round(medians[over] / medians[under], 2) if under in medians else None
-            for key, (over, under, _) in RATIOS.items()
-        }
-        return ratios | {name: round(value, 2) for name, value in medians.items()}
-
 
 def _sql(statement: str, *params: int | str) -> int:
     with connection.cursor() as cursor:
@@ -151,21 +137,16 @@ def _runs_waiting(count: int) -> Iterator[None]:
     _sql("VACUUM ANALYZE sagas_run")
 
 
-def _positive(text: str) -> int:
-    if not text.strip().isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
-    return int(text)
-
-
 def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser("./dev bench sagas", description=__doc__)
-    parser.add_argument("--jobs", type=_positive, default=1000, help="jobs in a measurement")
-    parser.add_argument("--rounds", type=_positive, default=3)
+    parser.add_argument("--jobs", type=positive, default=1000, help="jobs in a measurement")
+    parser.add_argument("--rounds", type=positive, default=3)
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args(argv)
 
+    samples = Samples()
     with Stack(node=False), scratch_folder("bench") as folder:
-        bench = Bench(folder / "trace", options.jobs)
+        bench = Bench(folder / "trace", options.jobs, samples)
         bench.trace.touch()
         _sql("CREATE TABLE bench_commits (job text)")
         for _ in range(options.rounds):
@@ -174,11 +155,5 @@ def main(argv: list[str]) -> int:
         bench.scaling()
         bench.hot_item()
 
-    figures = bench.figures()
-    if options.json:
-        print(json.dumps(figures))
-        return 0
-    for name, value in figures.items():
-        shown, target = "-" if value is None else value, RATIOS[name][2] if name in RATIOS else ""
-        print(f"{name:28} {shown:>9}  {target}".rstrip())
+    samples.show(RATIOS, as_json=options.json)
     return 0

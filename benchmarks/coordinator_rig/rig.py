@@ -50,7 +50,7 @@ class Rig:
         blocks = 5 * ROUNDS + FULL_BLOCKS_BEHIND
         everyone = self.strangers + blocks * (self.per_block + OURS_IN_A_BLOCK) + 1000
         self.crowd = Crowd(chain, 2 * everyone + size)
-        chain.mint(3 * ROUNDS * self.burst, 40_000)
+        chain.mint(3 * ROUNDS * self.burst)
         funding = [(self.coordinator.funding_address(), 1_000_000)] * 4
         chain.mine_only(chain.build(outputs=funding))
         self.crowd.arrive(self.strangers)
