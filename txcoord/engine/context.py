@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 
+from txcoord.engine.agenda import Agenda
 from txcoord.engine.alarms import clear_alarms, raise_alarm
 from txcoord.engine.lease import Lease
 from txcoord.engine.notifications import Notes
@@ -55,6 +56,8 @@ class Pass(Snapshot):
         self.has_sent = False
         """Whether it has added to the mempool."""
         self.alarms = set(Alarm.objects.values_list("code", flat=True))
+        self.agenda = Agenda.read()
+        """As of the view's tip. What a caller adds later starts the next pass."""
         self._broadcasters = list(services.broadcasters)
 
     @contextmanager

@@ -4,7 +4,6 @@ import logging
 import time
 from datetime import timedelta
 
-from django.db.models import Q
 from django.db.models.functions import Now
 from django.utils import timezone
 
@@ -17,6 +16,7 @@ from txcoord.engine import (
     sync,
     watches,
 )
+from txcoord.engine.agenda import Agenda, LooseEnds
 from txcoord.engine.alarms import raise_alarm
 from txcoord.engine.context import Pass
 from txcoord.engine.lease import Lease, LeaseLost
@@ -28,7 +28,7 @@ from txcoord.engine.speedups.send import broadcast_speedups
 from txcoord.engine.transactions.broadcast import broadcast_transactions
 from txcoord.engine.transactions.review import review_transactions
 from txcoord.errors import NodeError, WrongNetwork
-from txcoord.models import ChainState, Coin, Transaction, Watch, Withdrawal
+from txcoord.models import ChainState
 from txcoord.node import ChainMoved
 from txcoord.policy.vocabulary import AlarmCode
 
@@ -57,7 +57,7 @@ def synchronize(run: Pass) -> bool:
     lookback.index_new(run)
     if not sync.advance(run):
         return False
-    if _fingerprint(run) == run.state.fingerprint and not has_work():
+    if _fingerprint(run) == run.state.fingerprint and not run.agenda.has_work:
         return False
     run.state.fingerprint = ""
     lookback.look_back(run)
@@ -65,10 +65,13 @@ def synchronize(run: Pass) -> bool:
 
 
 def report(run: Pass) -> None:
-    deadlines.warn(run)
-    watches.report_depths(run)
+    ends = LooseEnds.read(run.height, run.settings.retention_blocks)
+    if ends.deadlines:
+        deadlines.warn(run)
+    if ends.depths:
+        watches.report_depths(run)
     reminders.remind_peers(run)
-    housekeeping.tidy(run)
+    housekeeping.tidy(run, ends)
     if not (run.more or run.retry_soon):
         # A mempool that loses what this pass has sent looks just as it did before the pass.
         run.state.fingerprint = _fingerprint(run) + (" and more" if run.has_sent else "")
@@ -79,22 +82,6 @@ def _fingerprint(run: Pass) -> str:
     mempool = (status.mempool_size, status.mempool_vsize, status.mempool_fee, status.relay.floor)
     period = int(time.time()) // REVIEW_SECONDS
     return f"{status.tip} {mempool} {run.may_spend} {period} {run.settings.digest}"
-
-
-def has_work() -> bool:
-    """Whether a caller has changed something, or a retry has come due."""
-    due = Q(probed=False) | Q(review_height=0) | Q(retry_height=0) | Q(retry_at__lte=Now())
-    return (
-        Transaction.objects.filter(due)
-        .values("id")
-        .union(
-            Coin.objects.filter(probed=False).values("id"),
-            Watch.objects.filter(probed=False).values("id"),
-            Withdrawal.objects.filter(probed=False).values("id"),
-            all=True,
-        )
-        .exists()
-    )
 
 
 def is_due(services: Services) -> bool:
@@ -108,7 +95,7 @@ def is_due(services: Services) -> bool:
     ):
         return True
     try:
-        return services.node.best_hash() != state.block_hash or has_work()
+        return services.node.best_hash() != state.block_hash or Agenda.read().has_work
     except NodeError:
         return True
 
@@ -142,7 +129,7 @@ def run_pass(services: Services) -> bool:
         return False
     finally:
         lease.release(**findings)
-    return run.more or (state.level and has_work())
+    return run.more or (state.level and Agenda.read().has_work)
 
 
 def _stop(lease: Lease, state: ChainState, code: AlarmCode, message: str) -> None:

@@ -7,6 +7,7 @@ from django.db.models.functions import Now
 
 from txcoord.conf import VIEW_BLOCKS
 from txcoord.engine import books, bulk, funding, notifications
+from txcoord.engine.agenda import LooseEnds
 from txcoord.engine.context import Pass
 from txcoord.engine.notifications import Notes
 from txcoord.models import (
@@ -28,14 +29,18 @@ LOW_DAYS = 2
 NEVER_MINED_AFTER = timedelta(days=30)
 
 
-def tidy(run: Pass) -> None:
-    _collect_anchors(run)
+def tidy(run: Pass, ends: LooseEnds) -> None:
+    if ends.anchors:
+        _collect_anchors(run)
     _watch_funding_level(run)
-    with run.write() as notes:
-        notifications.raise_floors()
-        if run.state.tidied_hash != run.tip:
-            run.more |= _evict(run, notes)
-            _prune(run)
+    is_new_tip = run.state.tidied_hash != run.tip
+    if is_new_tip or ends.consumers:
+        with run.write() as notes:
+            if ends.consumers:
+                notifications.raise_floors()
+            if is_new_tip:
+                run.more |= ends.outlived and _evict(run, notes)
+                _prune(run)
     if not run.more:
         run.state.tidied_hash = run.tip
 

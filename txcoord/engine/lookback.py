@@ -19,6 +19,8 @@ SHARED_SCAN_BLOCKS = 288
 
 def index_new(run: Pass) -> None:
     """Start to follow new transactions' inputs, before the view moves past their spends."""
+    if not run.agenda.new_transactions:
+        return
     # From the view as it was when they came, however long no pass has run since.
     seen = run.height if run.state.height is None else run.state.height
     default_since = max(0, seen - run.settings.lookback_blocks)
@@ -38,15 +40,20 @@ def index_new(run: Pass) -> None:
 
 
 def look_back(run: Pass) -> None:
-    new = Transaction.objects.filter(probed=False, indexed=True).order_by("id")
-    while rows := list(new[:CHUNK]):
-        _probe_transactions(run, rows)
-    _probe_coins(run)
-    _probe_watches(run)
-    if Withdrawal.objects.filter(probed=False).exists():
+    agenda = run.agenda
+    if agenda.new_transactions:
+        new = Transaction.objects.filter(probed=False, indexed=True).order_by("id")
+        while rows := list(new.only("txid", "spends", "versions", "sealed")[:CHUNK]):
+            _probe_transactions(run, rows)
+    if agenda.new_coins:
+        _probe_coins(run)
+    if agenda.new_watches:
+        _probe_watches(run)
+    if agenda.new_withdrawals:
         with run.write():
             Withdrawal.objects.filter(probed=False).update(probed=True)
-    _rescan(run)
+    if agenda.scans or agenda.new_transactions or agenda.new_watches:
+        _rescan(run)
 
 
 def _probe_transactions(run: Pass, rows: Sequence[Transaction]) -> None:
@@ -102,8 +109,6 @@ def _mined_by_outputs(run: Pass, txs: Sequence[Tx]) -> list[Spend]:
 
 def _probe_coins(run: Pass) -> None:
     coins = list(Coin.objects.filter(probed=False))
-    if not coins:
-        return
     unspent = run.utxos(coin.outpoint for coin in coins)
     with run.write() as notes:
         for coin in coins:
@@ -117,8 +122,6 @@ def _probe_coins(run: Pass) -> None:
 
 def _probe_watches(run: Pass) -> None:
     new = list(Watch.objects.filter(probed=False))
-    if not new:
-        return
     subjects = {w.id: w.target.partition(":")[0] for w in new if w.kind != WatchKind.SCRIPT}
     unmined = _known_unmined(run, set(subjects.values()))
     unspent = run.utxos(watch.target for watch in new if watch.kind == WatchKind.OUTPOINT)

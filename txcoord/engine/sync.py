@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from django.db.models import Q
 
 from txcoord.engine import books, matching, watches
+from txcoord.engine.agenda import Agenda
 from txcoord.engine.alarms import raise_alarm
 from txcoord.engine.context import Pass
 from txcoord.engine.scanned import Scanned
@@ -52,7 +53,7 @@ def advance(run: Pass) -> bool:
     state.node_height, state.node_version = status.height, status.relay.version
     state.floor_rate, state.level = status.relay.floor, False
 
-    fork = _last_common_height(run)
+    fork, tip_before = _last_common_height(run), state.block_hash
     if fork is None:
         state.fingerprint = ""
         return False
@@ -64,6 +65,8 @@ def advance(run: Pass) -> bool:
     last = min(status.height, fork + run.settings.sync_blocks)
     for chunk in read_blocks(run, fork + 1, last):
         _extend(run, chunk)
+    if state.block_hash != tip_before:
+        run.agenda = Agenda.read()
     state.level = state.block_hash == status.tip
     if not state.level:
         run.more, state.fingerprint = True, ""

@@ -6,7 +6,7 @@ from txcoord.engine import bulk
 from txcoord.engine.context import Pass
 from txcoord.engine.notifications import Notes
 from txcoord.engine.speedups import signing
-from txcoord.engine.speedups.needs import Needs, find_needs
+from txcoord.engine.speedups.needs import Needs, find_claims, find_needs
 from txcoord.engine.speedups.upkeep import do_upkeep
 from txcoord.engine.speedups.wallet import Wallet
 from txcoord.errors import SignerError
@@ -50,7 +50,7 @@ def build_speedups(run: Pass) -> None:
 def _decide(wallet: Wallet, needs: Needs) -> Decision:
     decision = Decision()
     if needs.parents and wallet.run.may_spend:
-        purse = wallet.purse(needs.claims)
+        purse = wallet.purse(find_claims(wallet, needs))
         decision = plan_speedups(needs.parents, wallet.children, needs.graph, purse, wallet.rules)
     for txid, row in needs.rows.items():
         has_anchor = txid in needs.parents

@@ -1,5 +1,6 @@
 """Find the transactions that pay less than the policy wants, and describe them to the planner."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -45,7 +46,8 @@ class Needs:
     may_bump: set[str] = field(default_factory=set)
     content: list[int] = field(default_factory=list)
     """Ids of those that had an obstacle, and pay enough now."""
-    claims: dict[str, tuple[Urgency, int]] = field(default_factory=dict)
+    summaries: list[Any] = field(default_factory=list)
+    """A few fields of every one that is waiting."""
     graph: Graph = field(default_factory=lambda: Graph({}))
     parents: dict[str, Parent] = field(default_factory=dict)
 
@@ -61,53 +63,47 @@ def find_needs(wallet: Wallet) -> Needs:
 
 def _sift(wallet: Wallet, needs: Needs) -> list[int]:
     """One light pass over all that are unconfirmed; the ids of the few that need a closer look."""
-    run, settings, going = wallet.run, wallet.run.settings, wallet.rules.market
-    offer = cache(lambda need: FeeRate(int(run.services.policy.offer(wallet.market, need))))
+    run, settings = wallet.run, wallet.run.settings
+    offer = cache(lambda *need: FeeRate(int(run.services.policy.offer(wallet.market, Need(*need)))))
     latest: dict[str, Speedup] = {}
-    offered: dict[str, int] = {}
     for live in wallet.live:
         latest.update(dict.fromkeys(live.parent_txids, live))
-        for share in live.shares.all():
-            latest[share.txid] = live
-            offered[share.txid] = offered.get(share.txid, 0) + share.amount
+        latest.update((share.txid, live) for share in live.shares.all())
 
-    summaries: Any = Transaction.objects.filter(
+    waiting = Transaction.objects.filter(
         Q(state=State.IN_MEMPOOL)
         | Q(state=State.TO_DISPATCH, waiting=Wait.UNDER_FLOOR)
         # Outbidding a conflict spends money on a contest, so only a caller starts that.
         | Q(state=State.TO_DISPATCH, waiting=Wait.MEMPOOL_CONFLICT, bump_requested=True),
         abandoned=False,
-    ).values_list(*_SUMMARY, named=True)
+    )
+    needs.summaries = list(waiting.values_list(*_SUMMARY, named=True))
     ids = []
-    for row in summaries:
+    for row in needs.summaries:
         has_deadline = row.deadline is not None
         waited = max(0, run.height - (row.broadcast_height or run.height))
         left = row.deadline - run.height if has_deadline else settings.default_target - waited
         if row.bump_requested:
             left = min(left, 1)
         urgent = has_deadline or row.bump_requested
-        wanted = offer(Need(left, waited, None, urgent))
+        wanted = offer(left, waited, None, urgent)
+        pays_enough = row.own_rate is not None and wanted <= row.own_rate
+        unsure = row.own_rate is None or row.state == State.TO_DISPATCH or row.bump_requested
+        if pays_enough and not (unsure or row.obstacle or row.txid in latest):
+            continue
 
         if speedup := latest.get(row.txid):
             rested = run.height - speedup.built_height >= settings.bump_after_blocks
             surged = has_deadline and wanted * 100 >= speedup.rate * SURGE_PERCENT
             may_bump = rested or surged or row.bump_requested or bool(row.obstacle)
             if rested or row.bump_requested or row.obstacle:
-                wanted = offer(Need(left, waited, FeeRate(speedup.rate), urgent))
+                wanted = offer(left, waited, FeeRate(speedup.rate), urgent)
         else:
             grace = (
                 settings.grace_blocks if row.anchor is not None else max(1, settings.grace_blocks)
             )
             may_bump = urgent or waited >= grace or row.state == State.TO_DISPATCH
 
-        if has_deadline and row.anchor is not None and (row.own_rate or 0) < going:
-            cost: int = fee_for(FeeRate(going - (row.own_rate or 0)), row.vsize)
-            cost += fee_for(going, TYPICAL_CHILD_VSIZE)
-            budget = settings.default_budget if row.budget is None else row.budget
-            claim = max(0, min(cost, budget) - offered.get(row.txid, 0))
-            needs.claims[row.txid] = ((False, row.deadline), claim)
-
-        unsure = row.own_rate is None or row.state == State.TO_DISPATCH or row.bump_requested
         told = row.anchor is None and row.obstacle == Obstacle.NO_ANCHOR and not has_deadline
         if speedup or unsure or (wanted > row.own_rate and may_bump and not told):
             ids.append(row.id)
@@ -117,6 +113,23 @@ def _sift(wallet: Wallet, needs: Needs) -> list[int]:
         elif row.obstacle and wanted <= row.own_rate:
             needs.content.append(row.id)
     return ids
+
+
+def find_claims(wallet: Wallet, needs: Needs) -> dict[str, tuple[Urgency, int]]:
+    """What each deadline would still cost at the going rate."""
+    going, default_budget = wallet.rules.market, wallet.run.settings.default_budget
+    offered: Counter[str] = Counter()
+    for live in wallet.live:
+        offered.update({share.txid: share.amount for share in live.shares.all()})
+    claims = {}
+    for row in needs.summaries:
+        if row.deadline is not None and row.anchor is not None and (row.own_rate or 0) < going:
+            cost: int = fee_for(FeeRate(going - (row.own_rate or 0)), row.vsize)
+            cost += fee_for(going, TYPICAL_CHILD_VSIZE)
+            budget = default_budget if row.budget is None else row.budget
+            claim = max(0, min(cost, budget) - offered[row.txid])
+            claims[row.txid] = ((False, row.deadline), claim)
+    return claims
 
 
 def _describe(wallet: Wallet, needs: Needs) -> None:

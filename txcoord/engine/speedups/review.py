@@ -16,9 +16,9 @@ ENDED = (SpeedupState.FINALIZED, SpeedupState.FAILED)
 
 
 def review_speedups(run: Pass) -> None:
-    rows = funding.open_speedups()
-    if not rows:
+    if not run.agenda.speedups:
         return
+    rows = funding.open_speedups()
     observed = observe({row.txid: row.spends for row in rows}, run.mempool)
     sources = {row.txid: {each.partition(":")[0] for each in row.spends} for row in rows}
     lost = Transaction.objects.filter(txid__in=set().union(*sources.values()), failure__in=LOST)

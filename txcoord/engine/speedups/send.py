@@ -28,6 +28,8 @@ PACKAGED = (Wait.UNDER_FLOOR, Wait.MEMPOOL_CONFLICT)
 
 
 def broadcast_speedups(run: Pass) -> None:
+    if not run.agenda.speedups:
+        return
     saved = Speedup.objects.filter(state=SpeedupState.TO_DISPATCH).prefetch_related("shares")
     parents_entered = [_broadcast(run, row) for row in saved.order_by("id")]
     if any(parents_entered):

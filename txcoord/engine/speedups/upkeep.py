@@ -1,7 +1,7 @@
 """Carry out withdrawals, and split and merge coins so that there are enough lanes."""
 
 from txcoord.engine.speedups import signing
-from txcoord.engine.speedups.needs import Needs
+from txcoord.engine.speedups.needs import Needs, find_claims
 from txcoord.engine.speedups.wallet import Wallet, output_weight
 from txcoord.errors import SignerError
 from txcoord.models import Alarm, Speedup, Transaction, Withdrawal
@@ -116,8 +116,8 @@ def _build(
     transfer = price_chore(chore, wallet.free, rate, wallet.rules, outbid)
     if transfer is None:
         return _tell(wallet, Kind.FUNDING_SHORT, withdrawal)
-    purse = wallet.purse(needs.claims)
-    held_back = max(purse.daily_reserve, sum(amount for _, amount in needs.claims.values()))
+    purse = wallet.purse(find_claims(wallet, needs))
+    held_back = max(purse.daily_reserve, sum(amount for _, amount in purse.claims.values()))
     added = purse.exposure.added_by(transfer.coins[0].outpoint, transfer.fee)
     if added > purse.daily_room - held_back:
         return _tell(wallet, Kind.DAILY_LIMIT_REACHED, withdrawal)
