@@ -1,3 +1,4 @@
+import re
 import time
 from unittest import mock
 
@@ -9,6 +10,8 @@ from django.test import Client
 from tests.admin.stories import action_url, confirm, fund, page_url, register, said, underpay
 from txcoord.admin.actions.base import ACTIONS
 from txcoord.admin.actions.fields import WholeNumber
+from txcoord.admin.actions.transactions import SubmitForm
+from txcoord.engine.requests.options import Options
 from txcoord.models import (
     AuditEntry,
     Coin,
@@ -16,6 +19,7 @@ from txcoord.models import (
     Notification,
     Speedup,
     Transaction,
+    Watch,
     Withdrawal,
 )
 from txcoord.testing.wallet import random_address
@@ -94,6 +98,32 @@ def test_a_submission_is_stored_only_once_it_is_confirmed(chain, coordinator, op
     }
 
 
+def test_the_form_takes_every_option_of_dispatch(chain, coordinator, operator):
+    assert set(SubmitForm.base_fields) == {"raw_tx", "file", *Options.model_fields}
+    parent, coins = "ab" * 32, [f"{'cd' * 32}:0", f"{'cd' * 32}:1"]
+    tx = chain.build(outputs=[(coordinator.anchor_address(), 50_000)])
+    form = {
+        "raw_tx": tx.hex,
+        "anchor": "1",
+        "since": "90",
+        "after": f'{{"{parent}": 3}}',
+        "after_spent": f"{coins[0].upper()}\r\n\r\n{coins[1]}\r\n",
+    }
+    refused = operator.post(action_url("submit"), form).context["form"]
+    assert "holds 50,000 sat" in refused.errors.as_text()
+
+    form["give_up_anchor"] = "on"
+    facts = dict(operator.post(action_url("submit"), form).context["facts"])
+    confirm(operator, action_url("submit"), form)
+
+    assert facts["Anchor"] == "Output 1, whose 50,000 sat may go to the funding"
+    assert (facts["Since"], facts["After"]) == ("90", form["after"])
+    row = Transaction.objects.get()
+    assert (row.since, row.anchor_amount) == (90, 50_000)
+    gates = dict(Watch.objects.filter(holds=row).values_list("target", "confirmations"))
+    assert gates == {parent: 3, coins[0]: 1, coins[1]: 1}
+
+
 def test_a_file_is_submitted_while_the_node_is_down(chain, coordinator, operator):
     tx = chain.build()
     chain.node.stop()
@@ -113,10 +143,14 @@ def test_a_refused_submission_names_the_cause_and_stores_nothing(chain, coordina
         ({"raw_tx": raw, "anchor": "7"}, "7"),
         ({"raw_tx": raw, "budget": "0.001"}, "not a whole number"),
         ({"raw_tx": raw, "context": "{"}, "valid JSON"),
-        ({"raw_tx": raw, "context": "NaN"}, "valid JSON"),
-        ({"raw_tx": raw, "context": r'"\ud800"'}, "valid JSON"),
-        ({"raw_tx": raw, "context": r'"\u0000"'}, "context"),
-        ({"raw_tx": raw, "context": "[" * 100_000}, "recursion limit"),
+        ({"raw_tx": raw, "context": "NaN"}, "finite"),
+        ({"raw_tx": raw, "context": r'"\ud800"'}, "surrogate"),
+        ({"raw_tx": raw, "context": r'"\u0000"'}, "NUL"),
+        ({"raw_tx": raw, "context": '{"a": 1, "a": 2}'}, "comes twice"),
+        ({"raw_tx": raw, "after": "[1]"}, "after is [1]"),
+        ({"raw_tx": raw, "after_spent": "ab:0"}, "txid"),
+        ({"raw_tx": raw, "anchor_fields": '{"weight": 300}'}, "needs anchor"),
+        ({"raw_tx": raw, "context": "[" * 100_000}, "nested"),
         ({"raw_tx": raw, "deadline": "9" * 18}, "deadline"),
         ({"file": large}, "1,000,001 bytes"),
     ]:
@@ -178,15 +212,26 @@ def test_bump_now_pays_for_a_patient_transaction(chain, coordinator, operator):
 def test_amend_changes_only_what_was_edited(chain, coordinator, operator):
     row = register(chain, coordinator, deadline=500, budget=2000)
 
-    review = operator.post(
-        action_url("amend", row), {"deadline": "500", "budget": "9 000", "anchor": "1"}
-    )
+    page = operator.get(action_url("amend", row)).text
+    form = dict(re.findall(r'<input [^>]*name="([\w-]+)" value="(\d+)"', page))
+    coordinator.amend(row.txid, deadline=450)
+    review = operator.post(action_url("amend", row), form | {"budget": "9 000"})
     coordinator.amend(row.txid, deadline=400)
     operator.post(action_url("amend", row), {"confirmed": review.context["sealed"]})
 
     status = coordinator.status(row.txid)
     assert (status.deadline, status.budget) == (400, 9000)
     assert AuditEntry.objects.get().outcome == "Budget: 2,000 sat → 9,000 sat."
+
+
+def test_amend_clears_a_deadline_and_looks_further_back(chain, coordinator, operator):
+    row = register(chain, coordinator, deadline=500)
+
+    form = {"initial-deadline": "500", "deadline": "", "since": "20"}
+    confirm(operator, action_url("amend", row), form)
+
+    row.refresh_from_db()
+    assert (row.deadline, row.since, row.anchor) == (None, 20, 1)
 
 
 def test_abandon_stops_a_transaction(chain, coordinator, operator):

@@ -3,7 +3,9 @@ import reprlib
 from typing import Any
 
 from django import forms
-from pydantic_core import from_json
+
+from txcoord.errors import InvalidInput
+from txcoord.wire import read_json
 
 # Plain digits, or groups of three as the pages show them.
 WHOLE_NUMBER = re.compile(r"[0-9]{1,18}|[0-9]{1,3}([,_\s][0-9]{3}){1,5}")
@@ -31,9 +33,14 @@ class WholeNumber(forms.Field):
 class JsonText(forms.Field):
     """Django's own field breaks on deep nesting and on half a surrogate pair."""
 
+    widget = forms.Textarea(attrs={"rows": 2, "spellcheck": "false"})
+
+    def __init__(self, label: str, help_text: str) -> None:
+        super().__init__(label=label, help_text=help_text, required=False)
+
     def to_python(self, value: Any) -> Any:
         text = (value or "").strip()
         try:
-            return from_json(text, allow_inf_nan=False) if text else None
-        except ValueError as error:
-            raise forms.ValidationError(f"The context is not valid JSON: {error}.") from None
+            return read_json(text, "This") if text else None
+        except InvalidInput as error:
+            raise forms.ValidationError(str(error)) from None

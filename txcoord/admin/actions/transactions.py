@@ -1,5 +1,8 @@
 """Actions on the application's transactions."""
 
+import json
+from typing import Any
+
 from django import forms
 from django.core.files.uploadedfile import UploadedFile
 
@@ -18,6 +21,7 @@ class TermsForm(forms.Form):
     deadline = WholeNumber("Deadline", "Confirm at or before this height. Empty: no deadline.")
     budget = WholeNumber("Budget", "The most extra satoshis to spend. Empty: the default budget.")
     anchor = WholeNumber("Anchor", "The output that a speedup may spend, counted from 0.")
+    since = WholeNumber("Since", "It, or a rival, may have been mined from this height on.")
 
 
 class SubmitForm(TermsForm):
@@ -31,12 +35,25 @@ class SubmitForm(TermsForm):
     not_before = WholeNumber("Not before", "Hold it until this height.")
     not_after = WholeNumber("Not after", "Never send it for the first time after this height.")
     confirmations = WholeNumber("Depth", "Also notify at this many confirmations.")
-    context = JsonText(
+    context = JsonText("Context", "JSON that comes back in each notification.")
+    after = JsonText("After", 'Hold it until these have these depths: {"<txid>": 3}.')
+    after_spent = forms.CharField(
+        label="After spent",
+        help_text="Hold it until these outputs are spent: one txid:vout a line.",
         required=False,
-        help_text="JSON that comes back in each notification.",
-        widget=forms.Textarea(attrs={"rows": 2}),
+        widget=JsonText.widget,
+    )
+    anchor_fields = JsonText("Anchor fields", "JSON that says how to spend a script anchor.")
+    give_up_anchor = forms.BooleanField(
+        label="Give up an anchor above MAX_ANCHOR to the funding", required=False
     )
     field_order = ["raw_tx", "file", "anchor"]
+
+    def clean_after_spent(self) -> list[str] | None:
+        return self.cleaned_data["after_spent"].replace(",", " ").split() or None
+
+    def clean_give_up_anchor(self) -> bool | None:
+        return self.cleaned_data["give_up_anchor"] or None
 
     def clean(self) -> Values:
         values = self.cleaned_data
@@ -93,14 +110,14 @@ class Submit(_Termed):
     def facts(self, values: Values) -> Facts:
         facts = [
             ("Transaction", self.subject(values)),
-            ("Anchor", _show_anchor(values.get("anchor"))),
+            ("Anchor", self._anchor(values)),
             ("Deadline", self.show_deadline(values.get("deadline"))),
             ("Budget", self.show_budget(values.get("budget"))),
         ]
-        for name in ("not_before", "not_after", "confirmations", "context"):
-            if name in values:
-                label = SubmitForm.base_fields[name].label or "Context"
-                facts.append((str(label), brief(values[name])))
+        for name, field in SubmitForm.base_fields.items():
+            if name in values.keys() - {"raw_tx", "anchor", "give_up_anchor", "deadline", "budget"}:
+                show = brief if name in ("context", "anchor_fields") else json.dumps
+                facts.append((str(field.label), show(values[name])))
         try:
             trial = self.coordinator.dry_run(**values)
         except NodeError as error:
@@ -113,11 +130,17 @@ class Submit(_Termed):
             ("Verdict", f"{trial.explanation} {trial.detail}"),
         ]
 
+    def _anchor(self, values: Values) -> str:
+        if "anchor" not in values:
+            return _show_anchor(None)
+        amount = parse_transaction(values["raw_tx"]).outputs[values["anchor"]].amount
+        return f"{_show_anchor(values['anchor'])}, whose {sats(amount)} may go to the funding"
+
     def subject(self, values: Values) -> str:
         return parse_transaction(values["raw_tx"]).txid
 
     def audited(self, values: Values) -> Values:
-        return {name: value for name, value in values.items() if name != "raw_tx"}
+        return {name: values[name] for name in values.keys() - {"raw_tx", "anchor_fields"}}
 
     def next_url(self, values: Values) -> str:
         return page_of("transaction", self.subject(values)) if values else super().next_url(values)
@@ -165,9 +188,18 @@ class Bump(_OnTransaction):
 
 
 class AmendForm(TermsForm):
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        # So that a field left alone does not undo what the application has changed meanwhile.
+        for field in self.fields.values():
+            field.show_hidden_initial = True
+
     def clean(self) -> Values:
-        values = self.cleaned_data
-        changes = {name: value for name, value in values.items() if value != self.initial[name]}
+        changes = {
+            name: value
+            for name, value in self.cleaned_data.items()
+            if name in self.changed_data and value != self.initial.get(name)
+        }
         if not changes and not self.errors:
             raise forms.ValidationError("Nothing was changed: edit a value first.")
         return changes
@@ -181,7 +213,7 @@ class Amend(_OnTransaction):
     warning = "A nearer deadline or a larger budget may cause a higher fee at once."
 
     def initial(self) -> Values:
-        return {name: getattr(self.record, name) for name in AmendForm.base_fields}
+        return {name: getattr(self.record, name) for name in ("deadline", "budget", "anchor")}
 
     def facts(self, values: Values) -> Facts:
         return [("Transaction", self.record.txid), *self._changes(values)]
@@ -191,7 +223,12 @@ class Amend(_OnTransaction):
         return " ".join(f"{label}: {change}." for label, change in self._changes(values))
 
     def _changes(self, values: Values) -> Facts:
-        shows = {"deadline": self.show_deadline, "budget": self.show_budget, "anchor": _show_anchor}
+        shows = {
+            "deadline": self.show_deadline,
+            "budget": self.show_budget,
+            "anchor": _show_anchor,
+            "since": number,
+        }
         return [
             (name.capitalize(), f"{show(getattr(self.record, name))} → {show(values[name])}")
             for name, show in shows.items()
