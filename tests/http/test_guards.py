@@ -1,6 +1,7 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 from django.db import connection
@@ -9,7 +10,7 @@ from django.db.models import F
 from tests.http.client import Api, refusal
 from tests.pages import ROOT
 from txcoord.coordinator import Coordinator
-from txcoord.http import tokens
+from txcoord.http import admission, strangers, tokens
 from txcoord.models import ApiToken, Transaction
 
 
@@ -74,6 +75,37 @@ def test_the_rate_limit_is_exact_across_connections_and_spares_other_tokens(api)
     assert api.get("/transactions")["items"] == []
     ApiToken.objects.update(minute_began_at=F("minute_began_at") - timedelta(minutes=1))
     assert limited.get("/transactions")["items"] == []
+
+
+def test_a_request_outside_the_scope_counts_against_the_rate(coordinator):
+    reader = Api.with_token("reader", ["transactions:read"], rate=2)
+
+    assert [reader.post("/withdrawals").status_code for _ in range(3)] == [403, 403, 429]
+
+
+def test_strangers_are_limited_without_a_query_and_shut_no_token_out(
+    api, monkeypatch, django_assert_num_queries
+):
+    clock = SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr(strangers, "time", clock)
+    monkeypatch.setattr(strangers, "REFUSALS_A_MINUTE", 3)
+    monkeypatch.setattr(admission, "_strangers", strangers.Strangers())
+
+    def status(caller):
+        return caller.call("GET", "/transactions").status_code
+
+    assert [status(Api("txc_wrong")) for _ in range(4)] == [401, 401, 401, 429]
+    with django_assert_num_queries(0):
+        assert refusal(Api("txc_other").call("GET", "/funding")) == (429, "rate_limited")
+    assert status(api) == 200
+
+    new = Api.with_token("new")
+    tokens.revoke("shop", actor="test")
+    assert status(api) == 401
+    clock.monotonic = lambda: 1
+    assert status(new) == 200
+    clock.monotonic = lambda: 60
+    assert status(Api("txc_wrong")) == 401
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What a request must pass before its body is parsed: token, scope, rate and size."""
+"""What a request must pass before its body is parsed: token, rate, scope and size."""
 
 import math
 from datetime import timedelta
@@ -12,21 +12,24 @@ from django.utils import timezone
 
 from txcoord.http import tokens
 from txcoord.http.errors import Refusal
+from txcoord.http.strangers import REFRESH_SECONDS, Strangers
 from txcoord.models import ApiToken
 
 MINUTE = timedelta(minutes=1)
 MAX_BODY = 2_621_440  # Django's own default
 
+_strangers = Strangers()
+
 
 def admit(request: HttpRequest, scope: str) -> ApiToken:
     token = _authenticate(request)
+    _count(token)
     if scope not in token.scopes:
         raise Refusal(
             403,
             "forbidden",
             f"The token {token.name!r} lacks the scope {scope}. Ask an operator for one with it.",
         )
-    _count(token)
     _check_size(request)
     if "\x00" in request.path + "".join(request.GET.dict().values()):
         raise Refusal(400, "malformed_request", "The address has a NUL character. Remove it.")
@@ -35,12 +38,20 @@ def admit(request: HttpRequest, scope: str) -> ApiToken:
 
 def _authenticate(request: HttpRequest) -> ApiToken:
     scheme, _, secret = request.headers.get("Authorization", "").strip().partition(" ")
+    if _strangers.shut_out(secret := secret.strip()):
+        raise Refusal(
+            429,
+            "rate_limited",
+            "Too many requests came without a valid token, and this is one. Check the token.",
+            headers={"Retry-After": str(REFRESH_SECONDS)},
+        )
     if scheme.lower() != "bearer":
         message = "Send the header `Authorization: Bearer <token>`."
-    elif token := tokens.find(secret.strip()):
+    elif token := tokens.find(secret):
         return token
     else:
         message = "The token is unknown or revoked. `txcoord token create` makes one."
+    _strangers.count()
     raise Refusal(401, "unauthorized", message, headers={"WWW-Authenticate": "Bearer"})
 
 

@@ -45,7 +45,7 @@ def create(
         name=consumer_name(name),
         consumer=consumer_name(consumer or name),
         scopes=_expand(scopes),
-        digest=_digest(secret),
+        digest=digest(secret),
         rate=rate,
     )
     try:
@@ -71,10 +71,14 @@ def revoke(name: str, *, actor: str) -> ApiToken:
 
 
 def find(secret: str) -> ApiToken | None:
-    return ApiToken.objects.filter(digest=_digest(secret), revoked_at=None).first()
+    return ApiToken.objects.filter(digest=digest(secret), revoked_at=None).first()
 
 
-def _digest(secret: str) -> str:
+def digests_in_use() -> set[str]:
+    return set(ApiToken.objects.filter(revoked_at=None).values_list("digest", flat=True))
+
+
+def digest(secret: str) -> str:
     # 256 random bits cannot be guessed, so a slow password hash would add nothing.
     return hashlib.sha256(secret.encode()).hexdigest()
 
