@@ -64,7 +64,10 @@ def test_every_model_is_listed_searched_and_shown_with_users_text_as_text(
         assert "&lt;script&gt;alert(1)" in pages[url].text, url
 
     export = operator.get(reverse("admin:txcoord_ledger_export"))
-    cells = [cell for line in csv.reader(io.StringIO(export.text)) for cell in line]
+    text = b"".join(export.streaming_content).decode()
+    coordinator.export_ledger(books := io.StringIO())
+    assert (text, int(export["Content-Length"])) == (books.getvalue(), len(text))
+    cells = [cell for line in csv.reader(io.StringIO(text)) for cell in line]
     assert row.txid in cells
     assert [cell for cell in cells if cell.startswith(("=", "+", "@"))] == []
     assert AuditEntry.objects.filter(action="export_ledger").count() == 1

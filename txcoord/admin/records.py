@@ -1,10 +1,11 @@
 """The lists of everything but transactions."""
 
-from typing import Any
+import io
+import tempfile
 
 from django.contrib import admin
 from django.core.exceptions import PermissionDenied
-from django.http import HttpRequest, HttpResponse
+from django.http import FileResponse, HttpRequest
 from django.urls import URLPattern, path
 from django.views.decorators.http import require_safe
 
@@ -91,16 +92,17 @@ class LedgerAdmin(RecordAdmin):
         export = self.admin_site.admin_view(require_safe(lambda request: self.export(request)))
         return [path("export/", export, name="txcoord_ledger_export"), *super().get_urls()]
 
-    def export(self, request: HttpRequest) -> HttpResponse:
+    def export(self, request: HttpRequest) -> FileResponse:
         if not self.has_view_permission(request):
             raise PermissionDenied
-        response: Any = HttpResponse(
-            content_type="text/csv; charset=utf-8",
-            headers={"Content-Disposition": 'attachment; filename="ledger.csv"'},
-        )
-        Coordinator.from_settings().export_ledger(response)
+        # Through a file: the books never shrink, and an export that fails must not look whole.
+        books = io.TextIOWrapper(tempfile.TemporaryFile(), "utf-8", newline="")  # noqa: SIM115
+        Coordinator.from_settings().export_ledger(books)
+        books.seek(0)
         actions.audit(request, "export_ledger", "Exported the ledger.")
-        return response  # type: ignore[no-any-return]
+        return FileResponse(
+            books.detach(), as_attachment=True, filename="ledger.csv", content_type="text/csv"
+        )
 
 
 @admin.register(models.Notification)
