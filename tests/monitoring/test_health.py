@@ -115,3 +115,12 @@ def test_figures_need_the_token_or_an_operators_login(
     assert client.get(url).status_code == 401
     client.force_login(admin_user)
     assert client.get(url).status_code == 200
+
+
+def test_a_host_project_s_login_wall_does_not_stand_before_the_probes(healthy, client, settings):
+    wall = "django.contrib.auth.middleware.LoginRequiredMiddleware"
+    settings.MIDDLEWARE = [*settings.MIDDLEWARE, wall]
+
+    for url in ("/health/live", "/health/ready", "/health/fleet", "/metrics"):
+        assert client.get(url, headers=BEARER).status_code == 200
+    assert client.get("/metrics").status_code == 401

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from django.contrib.auth.decorators import login_not_required
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern, re_path
@@ -21,6 +22,7 @@ _HEADERS = {
 
 
 def _enclosed(view: Callable[..., Any]) -> Callable[..., HttpResponse]:
+    @login_not_required
     @csrf_exempt  # no cookie opens anything here
     @transaction.non_atomic_requests  # or a token's counter stays locked for the whole request
     def enclosed(request: HttpRequest, **arguments: Any) -> HttpResponse:
@@ -39,7 +41,6 @@ def _enclosed(view: Callable[..., Any]) -> Callable[..., HttpResponse]:
             response[name] = value
         return response
 
-    enclosed.login_required = False  # type: ignore[attr-defined]  # for LoginRequiredMiddleware
     return enclosed
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from functools import wraps
 
+from django.contrib.auth.decorators import login_not_required
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.utils.crypto import constant_time_compare
@@ -20,7 +21,7 @@ View = Callable[[HttpRequest], HttpResponse]
 
 def _probe(view: View) -> View:
     # ATOMIC_REQUESTS would fail on a dead database before the view could answer.
-    return transaction.non_atomic_requests(never_cache(require_safe(view)))
+    return login_not_required(transaction.non_atomic_requests(never_cache(require_safe(view))))
 
 
 def _private(view: View) -> View:
