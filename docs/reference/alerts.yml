@@ -56,6 +56,11 @@ groups:
         for: 15m
         labels: {severity: ticket}
         annotations: {summary: "The backlog of {{ $labels.consumer }} does not shrink."}
+      - alert: TxcoordPushFailing
+        expr: txcoord_push_failures > 0
+        for: 15m
+        labels: {severity: ticket}
+        annotations: {summary: "Pushing to {{ $labels.consumer }} fails. Its admin page has the error."}
       - alert: SagaNeedsPerson
         expr: sagas_open_alarms > 0
         labels: {severity: page}

@@ -15,6 +15,7 @@ from tests.pages import blocks
 from tests.push.receiver import silence, trickle
 from txcoord.errors import InvalidInput
 from txcoord.models import AuditEntry, Consumer, Subscriber
+from txcoord.monitoring.health import report
 from txcoord.push import attempts, subscribers
 from txcoord.push.tasks import push
 
@@ -142,6 +143,7 @@ def test_a_receiver_that_is_gone_is_paused_and_loses_nothing_by_a_move(receiver,
     skip_the_wait()
     deliver()
     assert len(old.requests) == 1
+    assert "Pushing fails for shop." in [check.summary for check in report()]
 
     subscribers.move("shop", new.url, actor="test")
     subscribers.resume("shop", actor="test")
@@ -161,7 +163,7 @@ def test_an_event_whose_sender_died_is_sent_again_once_its_lease_is_over(receive
     for _ in ("the lease", "the backoff"):
         skip_the_wait()
         deliver()
-    attempts.settle(*dead.receipt, attempts.Failure("It woke up late.", gone=True))
+    attempts.settle(*dead.receipt, attempts.Failure(attempts.GONE))
 
     assert server.txids == txids
     assert Subscriber.objects.values_list("enabled", "failures").get() == (True, 0)

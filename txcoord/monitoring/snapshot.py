@@ -9,9 +9,10 @@ from django.db.models import Count
 from txcoord.conf import Settings
 from txcoord.coordinator import Coordinator
 from txcoord.engine.reports import Funding
-from txcoord.models import Alarm, ChainState, Heartbeat, Subscriber, Transaction
+from txcoord.models import Alarm, ChainState, Heartbeat, Transaction
 from txcoord.monitoring import trouble
 from txcoord.policy.vocabulary import State
+from txcoord.push import attempts
 
 # Each poll goes to one worker, so a quiet one may still be alive.
 WORKER_WINDOW = timedelta(minutes=5)
@@ -51,7 +52,7 @@ def take_snapshot(coordinator: Coordinator) -> Snapshot:
     now = database_time()
     counted = dict(Transaction.objects.values_list("state").annotate(Count("state")))
     troubles = trouble.conditions(chain.height)
-    failing = Subscriber.objects.filter(enabled=True, failures__gt=0).order_by("name")
+    failing = attempts.failing().order_by("name")
     return Snapshot(
         settings=coordinator.settings,
         chain=chain,

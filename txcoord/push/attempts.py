@@ -14,6 +14,7 @@ from txcoord.push.feeds import Event, installed_feeds
 
 MAX_DELAY = 600
 LEASE_MARGIN = 5
+GONE = "It answered 410 Gone, so it is paused. Resume or remove it."
 logger = logging.getLogger("txcoord.push")
 
 
@@ -32,7 +33,6 @@ class Attempt:
 class Failure:
     reason: str
     retry_after: int = 0
-    gone: bool = False
 
 
 def backoff(failures: int, retry_after: int = 0) -> int:
@@ -42,6 +42,11 @@ def backoff(failures: int, retry_after: int = 0) -> int:
 
 def due() -> QuerySet[Subscriber]:
     return Subscriber.objects.filter(Q(due_at=None) | Q(due_at__lte=Now()), enabled=True)
+
+
+def failing() -> QuerySet[Subscriber]:
+    """Not those that an operator paused, who knows of it already."""
+    return Subscriber.objects.filter(Q(enabled=True, failures__gt=0) | Q(last_error=GONE))
 
 
 @transaction.atomic
@@ -97,7 +102,7 @@ def _fail(subscriber: Subscriber, failure: Failure) -> None:
     subscriber.in_flight = False
     subscriber.failures += 1
     subscriber.last_error = failure.reason
-    subscriber.enabled &= not failure.gone
+    subscriber.enabled &= failure.reason != GONE
     delay = backoff(subscriber.failures, failure.retry_after) * random.uniform(1, 1.2)
     subscriber.due_at = Now() + timedelta(seconds=delay)
     logger.warning(

@@ -14,7 +14,7 @@ from standardwebhooks import Webhook
 
 from txcoord.engine.sealing import unseal
 from txcoord.errors import CoordinatorError
-from txcoord.push.attempts import Attempt, Failure
+from txcoord.push.attempts import GONE, Attempt, Failure
 
 ROTATION_OVERLAP = timedelta(hours=24)
 MAX_ANSWER = 65_536
@@ -107,6 +107,6 @@ def _judge(response: HTTPResponse) -> Failure | None:
     if 300 <= status < 400:
         return Failure(f"It answered {status}, and redirects are not followed. Set the final URL.")
     if status == 410:
-        return Failure("It answered 410 Gone, so it is paused. Resume or remove it.", gone=True)
+        return Failure(GONE)
     wait = response.getheader("Retry-After", "").strip()
     return Failure(f"It answered {status}.", int(wait[:9]) if wait.isdecimal() else 0)
