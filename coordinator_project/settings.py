@@ -4,7 +4,9 @@ The coordinator reads `BITCOIN_RPC_URL` and `TXCOORD_*` by itself: see `txcoord.
 """
 
 import json
+import logging
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -17,6 +19,17 @@ from txcoord.schedule import QUEUES, ROUTES, beat_schedule
 
 def _listed(name: str, default: str = "") -> list[str]:
     return os.environ.get(name, default).replace(",", " ").split()
+
+
+def _parsed(name: str, parse: Callable[[str], Any], default: str, wanted: str) -> Any:
+    try:
+        return parse(os.environ.get(name, "").strip() or default)
+    except (ValueError, TypeError, KeyError):  # the value may hold a password
+        raise ValueError(f"{name} cannot be read; set it to {wanted}.") from None
+
+
+def _json_object(name: str) -> Any:
+    return _parsed(name, lambda text: {**json.loads(text)}, "{}", "a JSON object")
 
 
 def _switch(name: str, *, default: bool) -> bool:
@@ -47,10 +60,10 @@ INSTALLED_APPS = [
     "sagas.contrib.monitoring",
 ]
 
-LIGHTNING_NODES = json.loads(os.environ.get("TXCOORD_LIGHTNING_NODES") or "{}")
+LIGHTNING_NODES = _json_object("TXCOORD_LIGHTNING_NODES")
 LIGHTNING_SWAPS = {
     "SEED": os.environ.get("TXCOORD_SWAP_SEED", "").strip() or None,
-    **json.loads(os.environ.get("TXCOORD_LIGHTNING_SWAPS") or "{}"),
+    **_json_object("TXCOORD_LIGHTNING_SWAPS"),
 }
 
 # Web
@@ -99,12 +112,11 @@ TIME_ZONE = "UTC"
 
 # Database
 
-_database: dict[str, Any] = dict(
-    dj_database_url.parse(
-        os.environ.get("DATABASE_URL", "").strip() or "postgresql:///txcoord",
-        conn_max_age=600,
-        conn_health_checks=True,
-    )
+_database: dict[str, Any] = _parsed(
+    "DATABASE_URL",
+    lambda url: dj_database_url.parse(url, conn_max_age=600, conn_health_checks=True),
+    "postgresql:///txcoord",
+    "postgresql://user:password@host/name, with the password percent-encoded",
 )
 # A server that vanishes without a word, as in a failover, would otherwise be awaited for hours.
 _database["OPTIONS"] = {
@@ -155,13 +167,19 @@ CELERY_BEAT_SCHEDULER = "txcoord.beat:Scheduler"
 CELERY_BEAT_SCHEDULE = {
     "sagas.lightning.refund": {"task": "sagas.lightning.refund", "schedule": 60},
     **SAGA_SCHEDULE,
-    **beat_schedule(float(os.environ.get("TXCOORD_POLL_SECONDS", "").strip() or 1)),
+    **beat_schedule(_parsed("TXCOORD_POLL_SECONDS", float, "1", "a number of seconds")),
 }
 CELERY_DB_REUSE_MAX = 1000  # or Celery connects anew for every task, whatever CONN_MAX_AGE says
 
 _log_format = os.environ.get("LOG_FORMAT", "").strip().lower() or "json"
 if _log_format not in ("json", "text"):
     raise ValueError(f"LOG_FORMAT is {_log_format!r}; set it to json or text.")
+_log_level = _parsed(
+    "LOG_LEVEL",
+    lambda name: logging.getLevelNamesMapping()[name.upper()],
+    "INFO",
+    "DEBUG, INFO, WARNING or ERROR",
+)
 LOGGING: dict[str, Any] = {
     "version": 1,
     "disable_existing_loggers": False,
@@ -174,8 +192,5 @@ LOGGING: dict[str, Any] = {
         "stderr": {"class": "logging.StreamHandler", "formatter": _log_format, "filters": ["saga"]}
     },
     "root": {"handlers": ["stderr"], "level": "WARNING"},
-    "loggers": {
-        name: {"level": os.environ.get("LOG_LEVEL", "INFO").strip().upper()}
-        for name in ("txcoord", "sagas")
-    },
+    "loggers": {name: {"level": _log_level} for name in ("txcoord", "sagas")},
 }
