@@ -1,7 +1,7 @@
 """API tokens and push subscribers. A secret is on one page, once, and in no message or cookie."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
@@ -11,17 +11,13 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 
+from txcoord.admin.base import ModelAdmin
 from txcoord.errors import CoordinatorError, InvalidInput
 from txcoord.http import tokens
 from txcoord.models import ApiToken, Subscriber
 from txcoord.models.access import DEFAULT_RATE
 from txcoord.push import subscribers
 from txcoord.push.feeds import installed_feeds
-
-if TYPE_CHECKING:
-    ModelAdmin = admin.ModelAdmin[Any]
-else:
-    ModelAdmin = admin.ModelAdmin
 
 
 def _ticks(names: Callable[[], Any], **options: Any) -> forms.MultipleChoiceField:

@@ -15,7 +15,6 @@ from txcoord.rawtx import Outpoint, TxOut, script_of
 from txcoord.signing import Spend, sign_spend
 
 BROKER_SECONDS = 5
-_NETWORKS = {"main": "mainnet", "test": "testnet"}
 # No transaction has this id, so the signature that the signer is asked for spends nothing.
 _NO_COIN = Outpoint(hashlib.sha256(b"txcoord doctor").hexdigest(), 0)
 
@@ -48,21 +47,19 @@ def secret_key() -> Check:
 
 def node(coordinator: Coordinator, *, database_usable: bool) -> Iterator[Check]:
     try:
-        info = coordinator.node.rpc.call("getblockchaininfo")
+        status = coordinator.node.status()
     except CoordinatorError as error:
         fix = "Start bitcoind, or correct BITCOIN_RPC_URL and its password or cookie file."
         yield Check("node", Level.FAILING, str(error), fix)
         yield Check("network", Level.WARNING, "It cannot be checked.", "Fix the node first.")
         return
-    network = _NETWORKS.get(info["chain"], info["chain"])
-    # A regtest node that has been idle for a day calls itself syncing.
-    if info["initialblockdownload"] and network != "regtest":
-        summary = f"The node is syncing: it has {info['blocks']:,} of {info['headers']:,} blocks."
-        yield Check("node", Level.FAILING, summary, "Wait until it has synced.")
+    if status.starting:
+        summary = f"The node is starting: it has {status.height:,} of {status.headers:,} blocks."
+        yield Check("node", Level.FAILING, summary, "Wait for its blocks and its mempool.")
     else:
-        yield Check("node", Level.OK, f"The node answers, at height {info['blocks']:,}.")
+        yield Check("node", Level.OK, f"The node answers, at height {status.height:,}.")
     stored = ChainState.current().network if database_usable else ""
-    yield _network(coordinator.settings.network, network, stored)
+    yield _network(coordinator.settings.network, status.network, stored)
 
 
 def _network(configured: str, of_node: str, of_database: str) -> Check:
