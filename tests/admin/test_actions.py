@@ -22,6 +22,7 @@ from txcoord.models import (
     Watch,
     Withdrawal,
 )
+from txcoord.push import subscribers
 from txcoord.testing.wallet import random_address
 
 PERMISSIONS = {
@@ -338,6 +339,15 @@ def test_a_notification_is_redelivered_to_the_chosen_consumer(chain, coordinator
     assert coordinator.pending("mail") == []
     confirm(operator, action_url("remove_consumer", Consumer.objects.get(name="mail")))
     assert [consumer.name for consumer in Consumer.objects.all()] == ["billing"]
+
+
+def test_a_subscriber_s_consumer_is_not_removed_from_under_it(coordinator, operator):
+    subscribers.add_task("billing", "billing.on_event", actor="test")
+
+    refused = confirm(operator, action_url("remove_consumer", Consumer.objects.get()))
+
+    assert "is a push subscriber" in said(refused)[0]
+    assert Consumer.objects.get().name == "billing"
 
 
 @pytest.mark.parametrize("typed", ["20000", " 20,000 ", "20 000", "20\N{NO-BREAK SPACE}000"])

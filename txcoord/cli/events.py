@@ -14,8 +14,9 @@ from txcoord.engine.notifications import (
     register,
     unacknowledged,
 )
-from txcoord.errors import NotFound, WrongState
-from txcoord.models import Consumer, Notification, Subscriber
+from txcoord.errors import NotFound
+from txcoord.models import Consumer, Notification
+from txcoord.push.subscribers import check_not_subscribed
 from txcoord.wire import Note
 
 BATCH = 500
@@ -100,8 +101,7 @@ def list_consumers(as_json: bool) -> None:
 def remove_consumer(name: str) -> None:
     """Forget a consumer, so that retention no longer waits for it."""
     name = consumer_name(name)
-    if Subscriber.objects.filter(name=name).exists():
-        raise WrongState(f"{name!r} is a push subscriber. Use `txcoord push remove`.")
+    check_not_subscribed(name)
     if not Consumer.objects.filter(name=name).exists():
         raise NotFound(f"No consumer is named {name!r}. `txcoord consumer list` shows them.")
     Coordinator.from_settings().remove_consumer(name)
