@@ -265,6 +265,7 @@ def test_a_speedup_on_a_coin_that_is_reorged_away_is_rebuilt_from_another(
     assert story.child_of(tx)["vin"][0]["txid"] == deposit.txid
 
     chain.reorg(2, with_=[chain.double_spend(deposit), spare])
+    chain.fill_mempool(20, blocks=2)
     story.settle()
     assert story.child_of(tx)["vin"][0]["txid"] == spare.txid
     assert coordinator.funding().held == 60_000

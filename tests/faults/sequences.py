@@ -203,7 +203,10 @@ class Sequence:
             graph[:] = [(parent, self.options()), (child, self.options(anchored=False))]
         else:
             world.say(f"the next is {oddity}")
-            (self.chain.send if oddity == "sent already" else self.chain.mine_only)(first)
+            if oddity == "mined already":
+                self.chain.mine_only(first)
+            elif first.rate >= self.chain.floor:
+                self.chain.send(first)
 
     def some_open(self):
         unsettled = [r for r in self.world.requests.values() if r.state in UNCONFIRMED]
