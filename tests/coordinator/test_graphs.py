@@ -6,6 +6,8 @@ import pytest
 
 from txcoord import InvalidTransaction
 from txcoord.models import Transaction
+from txcoord.testing import P2A
+from txcoord.testing.wallet import Coin, Key
 
 SECONDS = 1 << 22
 
@@ -242,3 +244,62 @@ def test_a_dry_run_does_not_call_a_patient_transaction_free_in_a_surge(story, co
     report = coordinator.dry_run(tx.hex, anchor=1, deadline=chain.height + 6)
     assert 9 * (tx.vsize + 170) < report.expected_cost < 11 * (tx.vsize + 170)
     assert report.next_block_cost > 50 * (tx.vsize + 170)
+
+
+@pytest.mark.parametrize("fans_out", [True, False])
+def test_descendants_leave_their_ancestor_a_place_for_its_speedup(story, chain, fans_out):
+    story.fund(150_000)
+    key = Key()
+    root = story.submit(shape={"outputs": [(key.script, 5000)] * 26}, deadline=chain.height + 3)
+    last = root
+    for vout in range(2, 28):
+        last = chain.build(inputs=[Coin(root.txid, vout, 5000, key) if fans_out else last.change])
+        story.coordinator.dispatch(last.hex)
+    story.settle()
+    assert len(chain.mempool()) == 24
+    story.market(20, blocks=3)
+    assert story.state(root) == "confirmed"
+    story.mine(), story.mine()
+    assert story.state(last) == "confirmed"
+
+
+@pytest.mark.parametrize(
+    ("shape", "blocks"),
+    [
+        pytest.param({"fee": 0, "anchor": P2A, "anchor_value": 0, "version": 3}, 3, id="version 3"),
+        pytest.param({"sequence": 2}, 5, id="relative locks"),
+    ],
+)
+def test_ancestors_confirm_in_time_for_the_deadline_of_the_last(story, chain, shape, blocks):
+    story.fund(150_000, 150_000)
+    story.market(2, blocks=12)
+    story.market(20)
+    first = story.submit(shape=shape)
+    second = story.submit(shape=shape | {"inputs": [first.change]}, deadline=chain.height + 100)
+    last = story.submit(shape=shape | {"inputs": [second.change]}, deadline=chain.height + blocks)
+    story.settle()
+    story.market(20, blocks)
+    assert story.state(last) == "confirmed" and "deadline_missed" not in story.kinds()
+
+
+def test_a_parent_is_sped_up_for_the_deadline_of_a_child_with_no_anchor(story, coordinator, chain):
+    story.fund(150_000)
+    story.market(2, blocks=12)
+    story.market(20)
+    parent = story.submit(deadline=chain.height + 100)
+    child = chain.build(inputs=[parent.change], rate=25)
+    coordinator.dispatch(child.hex, deadline=chain.height + 1)
+    story.settle()
+    story.market(20)
+    assert story.state(child) == "confirmed"
+
+
+def test_the_far_deadline_of_a_child_does_not_slow_its_parent(story, chain):
+    story.fund(150_000)
+    story.market(2, blocks=12)
+    story.market(20)
+    parent = story.submit()
+    story.submit(shape={"inputs": [parent.change], "sequence": 10}, deadline=chain.height + 100)
+    story.settle()
+    story.market(20, blocks=6)
+    assert story.state(parent) == "confirmed"

@@ -73,6 +73,62 @@ def test_a_rising_floor_that_evicts_a_batch_brings_each_back_as_a_package(story,
     assert len(chain.mempool()) == 4 and [story.state(tx) for tx in parents] == ["in_mempool"] * 2
 
 
+def test_a_parent_under_the_floor_goes_as_a_package_with_the_applications_child(
+    story, coordinator, chain
+):
+    story.fund(150_000)
+    chain.raise_floor(12)
+    parent = story.submit(rate=1)
+    poor_parent = chain.build(rate=1)
+    child, poor = (
+        chain.build(inputs=[tx.change], rate=rate) for tx, rate in ((parent, 60), (poor_parent, 15))
+    )
+    coordinator.dispatch_graph([{"raw_tx": tx.hex} for tx in (child, poor, poor_parent)])
+    story.settle()
+    assert chain.mempool() == {parent.txid, child.txid}
+    assert story.kinds(parent) == story.kinds(child) == ["in_mempool"]
+    assert coordinator.cancel(poor.txid)
+
+
+def test_the_applications_child_carries_a_free_parent_once_it_is_due(story, coordinator, chain):
+    parent = chain.build(fee=0, version=3)
+    child = chain.build(inputs=[parent.change], rate=20, version=3)
+    coordinator.dispatch(parent.hex)
+    coordinator.dispatch(child.hex, not_before=chain.height + 1)
+    story.settle()
+    assert chain.mempool() == set()
+    story.mine()
+    assert chain.mempool() == {parent.txid, child.txid}
+    chain.evict(parent)
+    story.settle()
+    story.mine()
+    assert story.state(parent) == story.state(child) == "confirmed"
+
+
+def test_the_applications_child_does_not_keep_a_version_3_parent_from_its_speedup(story, chain):
+    story.fund(150_000, 150_000)
+    parent = story.submit(shape={"version": 3}, deadline=chain.height + 3)
+    child = story.submit(shape={"version": 3, "inputs": [parent.change]}, deadline=chain.height + 4)
+    story.settle()
+    assert chain.mempool() == {parent.txid, child.txid}
+    story.market(20, blocks=3)
+    assert story.state(parent) == "confirmed"
+    story.market(20)
+    assert story.state(child) == "confirmed"
+    story.assert_books_balance()
+
+
+def test_a_version_3_child_that_pays_for_both_keeps_its_last_block(story, coordinator, chain):
+    story.fund(150_000)
+    story.market(20)
+    parent = story.submit(shape={"version": 3})
+    child = chain.build(inputs=[parent.change], rate=55, version=3)
+    coordinator.dispatch(child.hex, deadline=chain.height + 1)
+    story.settle()
+    story.market(20)
+    assert story.state(child) == "confirmed" and coordinator.status(parent.txid).paid == 0
+
+
 @pytest.mark.chain(block_weight=100_000)
 def test_twenty_free_version_3_parents_confirm_in_the_next_block(story, chain):
     story.fund(*[10_000] * 20)

@@ -14,6 +14,7 @@ class Transaction(models.Model):
     versions = models.JSONField()
     sealed = models.BooleanField(default=False)
     spends = models.JSONField(help_text="The outpoints of its inputs.")
+    locks = models.JSONField(default=dict, help_text="Its relative locks, in blocks, by parent.")
     vsize = models.PositiveIntegerField()
     version = models.BigIntegerField()
     created_at = models.DateTimeField(default=timezone.now)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from txcoord.policy.units import FeeRate, Sats, rate_of
 
@@ -28,7 +28,7 @@ class Graph:
     """Unconfirmed transactions. A txid that is not in it is confirmed, and costs nothing."""
 
     def __init__(self, entries: Mapping[str, Entry]) -> None:
-        self.entries = entries
+        self.entries = dict(entries)
         self._children: dict[str, set[str]] = defaultdict(set)
         self._rates: dict[str, FeeRate] = {}
         for txid, entry in entries.items():
@@ -37,6 +37,20 @@ class Graph:
 
     def __contains__(self, txid: str) -> bool:
         return txid in self.entries
+
+    def add(self, txid: str, entry: Entry) -> None:
+        """As if it had entered the mempool."""
+        for each in self.ancestors(entry.parents):
+            old = self.entries[each]
+            self.entries[each] = replace(
+                old,
+                descendant_count=old.descendant_count + 1,
+                descendant_vsize=old.descendant_vsize + entry.vsize,
+            )
+        self.entries[txid] = replace(entry, descendant_vsize=entry.vsize)
+        for parent in entry.parents:
+            self._children[parent].add(txid)
+        self._rates.clear()
 
     def children(self, txid: str) -> set[str]:
         return self._children.get(txid, set())
@@ -87,9 +101,16 @@ class Graph:
         return set(left)
 
     def admits(
-        self, parents: Iterable[str], vsize: int, conflicts: frozenset[str] = frozenset()
+        self,
+        parents: Iterable[str],
+        vsize: int,
+        conflicts: frozenset[str] = frozenset(),
+        count: int = 1,
     ) -> bool:
-        """Whether the chain limits allow a child of `parents` that replaces `conflicts`."""
+        """Whether the chain limits allow a child of `parents` that replaces `conflicts`.
+
+        With a `count`, that is a chain of so many transactions, of `vsize` in all.
+        """
         ancestors, evicted = self.ancestors(parents), self.descendants(conflicts)
         cluster = self.cluster(ancestors) - evicted
         # The node counts what is replaced among the descendants, unless it is a single one.
@@ -97,11 +118,11 @@ class Graph:
         return (
             not ancestors & evicted
             and len(evicted) <= MAX_EVICTIONS
-            and len(ancestors) < MAX_CHAIN
-            and len(cluster) < MAX_CLUSTER
+            and len(ancestors) + count <= MAX_CHAIN
+            and len(cluster) + count <= MAX_CLUSTER
             and self.vsize(cluster) + vsize <= MAX_CHAIN_VSIZE
             and all(
-                entry.descendant_count - len(freed) < MAX_CHAIN
+                entry.descendant_count - len(freed) + count <= MAX_CHAIN
                 and entry.descendant_vsize - self.vsize(freed) + vsize <= MAX_CHAIN_VSIZE
                 for entry in map(self.entries.__getitem__, ancestors)
             )

@@ -17,6 +17,7 @@ SEQUENCE_DISABLED = 1 << 31
 SEQUENCE_IS_A_TIME = 1 << 22
 SEQUENCE_VALUE = 0xFFFF
 SEQUENCE_SECONDS = 512
+BLOCK_SECONDS = 600
 COINBASE_MATURITY = 100
 
 TRUC = 3
@@ -72,6 +73,22 @@ def has_time_lock(tx: Tx, sequence: int) -> bool:
     )
 
 
+def locked_blocks(tx: Tx) -> dict[str, int]:
+    """For each parent that BIP 68 locks it behind, about how many blocks that takes."""
+    blocks: dict[str, int] = {}
+    for txin in tx.inputs:
+        value, parent = _lock_value(tx, txin.sequence), txin.outpoint.txid
+        if has_time_lock(tx, txin.sequence):
+            value = -(-value * SEQUENCE_SECONDS // BLOCK_SECONDS)
+        if value > blocks.get(parent, 0):
+            blocks[parent] = value
+    return blocks
+
+
+def _lock_value(tx: Tx, sequence: int) -> int:
+    return sequence & SEQUENCE_VALUE if tx.version >= 2 and not sequence & SEQUENCE_DISABLED else 0
+
+
 def relative_lock(
     tx: Tx, prevouts: Sequence[Prevout], tip: int, median_times: dict[int, int]
 ) -> Hold | None:
@@ -81,8 +98,7 @@ def relative_lock(
     """
     until = tip
     for txin, prevout in zip(tx.inputs, prevouts, strict=True):
-        locked = tx.version >= 2 and not txin.sequence & SEQUENCE_DISABLED
-        value = txin.sequence & SEQUENCE_VALUE if locked else 0
+        value = _lock_value(tx, txin.sequence)
         if prevout.height is None:
             if value:
                 return Hold(Wait.TIME_LOCK)
@@ -98,6 +114,17 @@ def relative_lock(
 
 def fee_of(tx: Tx, prevouts: Sequence[Prevout]) -> int:
     return sum(each.amount for each in prevouts) - sum(out.amount for out in tx.outputs)
+
+
+def carries(parent: Tx, child: Tx, fee: int, relay: Relay) -> bool:
+    """Whether the two, which together pay `fee`, can enter the mempool as a package."""
+    spent = {txin.outpoint.vout for txin in child.inputs if txin.outpoint.txid == parent.txid}
+    dust = {vout for vout, out in enumerate(parent.outputs) if out.amount < dust_limit(out.script)}
+    if TRUC in (parent.version, child.version) and (
+        parent.version != child.version or child.vsize > TRUC_CHILD_MAX_VSIZE
+    ):
+        return False
+    return dust <= spent and fee >= fee_for(relay.floor, parent.vsize + child.vsize)
 
 
 def why_refused(

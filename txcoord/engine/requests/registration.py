@@ -10,6 +10,7 @@ from txcoord.engine.requests.options import Options, checked
 from txcoord.engine.services import Services
 from txcoord.errors import AlreadyRegistered, InvalidAnchor, InvalidInput, WrongState
 from txcoord.models import Transaction, Watch
+from txcoord.policy.readiness import locked_blocks
 from txcoord.policy.vocabulary import UNCONFIRMED, WatchKind
 from txcoord.rawtx import Tx, parse_transaction
 from txcoord.signing import AnchorFields, LocalSigner, input_weight, is_keyless
@@ -57,6 +58,7 @@ def new_row(services: Services, tx: Tx, options: Options) -> Transaction:
     row = Transaction(
         txid=tx.txid,
         spends=[str(txin.outpoint) for txin in tx.inputs],
+        locks=locked_blocks(tx),
         vsize=tx.vsize,
         version=tx.version,
         registered=[options.summary()],

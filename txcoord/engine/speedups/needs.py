@@ -8,6 +8,8 @@ from typing import Any
 from django.db.models import Q
 
 from txcoord.engine import funding
+from txcoord.engine.context import Pass
+from txcoord.engine.speedups.lineage import inherited_deadlines
 from txcoord.engine.speedups.wallet import Wallet
 from txcoord.models import Speedup, Transaction
 from txcoord.policy.fees import Need
@@ -48,6 +50,8 @@ class Needs:
     """Ids of those that had an obstacle, and pay enough now."""
     summaries: list[Any] = field(default_factory=list)
     """A few fields of every one that is waiting."""
+    inherited: dict[str, int] = field(default_factory=dict)
+    """The deadlines of those that a descendant needs sooner than they would aim for."""
     graph: Graph = field(default_factory=lambda: Graph({}))
     parents: dict[str, Parent] = field(default_factory=dict)
 
@@ -78,11 +82,13 @@ def _sift(wallet: Wallet, needs: Needs) -> list[int]:
         abandoned=False,
     )
     needs.summaries = list(waiting.values_list(*_SUMMARY, named=True))
+    _inherit(run, needs)
     ids = []
     for row in needs.summaries:
-        has_deadline = row.deadline is not None
+        deadline = needs.inherited.get(row.txid, row.deadline)
+        has_deadline = deadline is not None
         waited = max(0, run.height - (row.broadcast_height or run.height))
-        left = row.deadline - run.height if has_deadline else settings.default_target - waited
+        left = settings.default_target - waited if deadline is None else deadline - run.height
         if row.bump_requested:
             left = min(left, 1)
         urgent = has_deadline or row.bump_requested
@@ -115,6 +121,21 @@ def _sift(wallet: Wallet, needs: Needs) -> list[int]:
     return ids
 
 
+def _inherit(run: Pass, needs: Needs) -> None:
+    anchored = [row for row in needs.summaries if row.anchor is not None]
+    needed = inherited_deadlines() if anchored else {}
+    for row in anchored:
+        if row.txid in needed:
+            aim = max(_target(run, row), run.height + 1) if row.deadline is None else row.deadline
+            if needed[row.txid] <= aim:
+                needs.inherited[row.txid] = needed[row.txid]
+
+
+def _target(run: Pass, row: Transaction) -> int:
+    """The height that one with no deadline aims at."""
+    return (row.broadcast_height or run.height) + run.settings.default_target
+
+
 def find_claims(wallet: Wallet, needs: Needs) -> dict[str, tuple[Urgency, int]]:
     """What each deadline would still cost at the going rate."""
     going, default_budget = wallet.rules.market, wallet.run.settings.default_budget
@@ -123,12 +144,13 @@ def find_claims(wallet: Wallet, needs: Needs) -> dict[str, tuple[Urgency, int]]:
         offered.update({share.txid: share.amount for share in live.shares.all()})
     claims = {}
     for row in needs.summaries:
-        if row.deadline is not None and row.anchor is not None and (row.own_rate or 0) < going:
+        deadline = needs.inherited.get(row.txid, row.deadline)
+        if deadline is not None and row.anchor is not None and (row.own_rate or 0) < going:
             cost: int = fee_for(FeeRate(going - (row.own_rate or 0)), row.vsize)
             cost += fee_for(going, TYPICAL_CHILD_VSIZE)
             budget = default_budget if row.budget is None else row.budget
             claim = max(0, min(cost, budget) - offered[row.txid])
-            claims[row.txid] = ((False, row.deadline), claim)
+            claims[row.txid] = ((False, deadline), claim)
     return claims
 
 
@@ -167,13 +189,27 @@ def _describe(wallet: Wallet, needs: Needs) -> None:
         for outpoint, row in anchors.items()
     }
     evicted = graph.descendants(set().union(*rivals.values()))
-    managed = set(Transaction.objects.filter(txid__in=evicted).values_list("txid", flat=True))
+    managed = dict(Transaction.objects.filter(txid__in=evicted).values_list("txid", "deadline"))
     for outpoint, row in anchors.items():
-        # Our own child never evicts a transaction that we were asked to get confirmed.
-        if (row.bump_requested and row.waiting) or managed.isdisjoint(
-            graph.descendants(rivals[outpoint])
+        hit = managed.keys() & graph.descendants(rivals[outpoint])
+        if (row.bump_requested and row.waiting) or all(
+            _may_evict(wallet, graph, row, txid, managed[txid]) for txid in hit
         ):
             needs.parents[row.txid] = _parent(wallet, needs, row, outpoint, rivals[outpoint])
+
+
+def _may_evict(
+    wallet: Wallet, graph: Graph, parent: Transaction, txid: str, deadline: int | None
+) -> bool:
+    """Of the managed transactions, only the child that takes a version 3 parent's one place.
+
+    It cannot confirm before its parent, and is sent again after it. So it stays only where the
+    next block is its last and should take the two as they are.
+    """
+    if parent.version != TRUC or txid not in graph.children(parent.txid):
+        return False
+    is_last_call = deadline is not None and deadline <= wallet.run.height + 1
+    return not (is_last_call and graph.mining_rate(txid) >= wallet.rules.market)
 
 
 def _rivals(row: Transaction, spenders: dict[str, str], graph: Graph) -> set[str]:
@@ -188,8 +224,8 @@ def _parent(
     run, settings = wallet.run, wallet.run.settings
     fields = AnchorFields.from_json(row.anchor_fields) if row.anchor_fields else None
     weight = input_weight(bytes.fromhex(row.anchor_script), fields) or 0
-    target = (row.broadcast_height or run.height) + settings.default_target
-    lifts_cap = row.deadline is not None and row.budget is not None
+    deadline = needs.inherited.get(row.txid, row.deadline)
+    lifts_cap = deadline is not None and row.budget is not None
     taken = [
         (o, coin.amount) for o, coin in wallet.rows.items() if wallet.spenders.get(o) in rivals
     ]
@@ -199,8 +235,8 @@ def _parent(
         offer=needs.offers[row.txid],
         cap=wallet.rules.ceiling if lifts_cap else wallet.market_cap,
         budget=settings.default_budget if row.budget is None else row.budget,
-        due=target if row.deadline is None else row.deadline,
-        has_deadline=row.deadline is not None,
+        due=_target(run, row) if deadline is None else deadline,
+        has_deadline=deadline is not None,
         may_bump=row.txid in needs.may_bump and row.refused_height != run.height,
         truc=row.version == TRUC,
         outside=row.state == State.TO_DISPATCH,

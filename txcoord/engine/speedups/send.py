@@ -149,6 +149,8 @@ def _entered(run: Pass, row: Speedup, evicted: list[str]) -> None:
         Speedup.objects.filter(txid__in=evicted, state=SpeedupState.IN_MEMPOOL).update(
             state=SpeedupState.SET_ASIDE, detail=f"Replaced by {row.txid}."
         )
+        if evicted:
+            Transaction.objects.filter(txid__in=evicted).update(review_height=0)
         packaged = list(_served(row).filter(state=State.TO_DISPATCH).select_for_update(no_key=True))
         for parent in packaged:
             obstacle = parent.obstacle

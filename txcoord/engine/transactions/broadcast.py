@@ -12,6 +12,7 @@ from txcoord.engine import bulk, sealing
 from txcoord.engine.context import Pass
 from txcoord.engine.notifications import Notes
 from txcoord.engine.transactions.examine import Candidate, classify_refusals, examine
+from txcoord.engine.transactions.packages import find_packages
 from txcoord.engine.transactions.transitions import PROGRESS, move, wake_children
 from txcoord.models import Transaction
 from txcoord.policy.mempool import MAX_CLUSTER
@@ -71,7 +72,27 @@ def _broadcast(run: Pass, queued: QuerySet[Transaction], rows: Sequence[Transact
     for each in leaving:
         if not each.hold or _is_for_a_miner(run, each):
             run.broadcast_further(each.row.txid, [each.tx.raw], relayable=not each.hold)
-    return len(entered)
+    too_cheap = [each for each in to_send if each.hold and each.hold.reason == Wait.UNDER_FLOOR]
+    packages = find_packages(run, queued, too_cheap) if too_cheap else ()
+    return len(entered) + sum(_send_package(run, queued, *package) for package in packages)
+
+
+def _send_package(
+    run: Pass, queued: QuerySet[Transaction], parent: Candidate, child: Candidate
+) -> bool:
+    """True if they entered the mempool. If not, each goes on waiting as it did."""
+    if parent.row.txid in run.mempool or not _commit_intent(run, queued, [child]):
+        return False
+    raws, txids = [parent.tx.raw, child.tx.raw], [parent.row.txid, child.row.txid]
+    run.check_before_sending([parent.row, child.row])
+    run.node.send_package(raws)
+    if child.row.txid not in run.node.surroundings([child.row.txid], run.tip):
+        return False
+    parent.hold = None
+    _record_outcomes(run, [parent, child])
+    run.note_entered(txids)
+    run.broadcast_further(child.row.txid, raws, relayable=True)
+    return True
 
 
 def _is_for_a_miner(run: Pass, candidate: Candidate) -> bool:

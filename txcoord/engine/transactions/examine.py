@@ -8,11 +8,13 @@ from django.db.models import Min
 from txcoord.engine.context import Snapshot
 from txcoord.models import Transaction, Watch
 from txcoord.policy import readiness
-from txcoord.policy.mempool import Graph
-from txcoord.policy.readiness import Hold, Prevout
+from txcoord.policy.mempool import Entry, Graph
+from txcoord.policy.readiness import TRUC, Hold, Prevout
 from txcoord.policy.vocabulary import UNCONFIRMED, Wait
 from txcoord.rawtx import Tx
 
+SPEEDUP_VSIZE = 500
+"""Room for a speedup with a few coins."""
 UNREADABLE = Hold(
     Wait.UNRELAYABLE,
     detail="Its bytes were encrypted under another SECRET_KEY: add that to SECRET_KEY_FALLBACKS.",
@@ -36,19 +38,28 @@ class Candidate:
     def fee(self) -> int | None:
         return readiness.fee_of(self.tx, self.prevouts) if self.prevouts else None
 
+    @property
+    def unconfirmed_parents(self) -> frozenset[str]:
+        inputs = zip(self.tx.inputs, self.prevouts, strict=True)
+        return frozenset(txin.outpoint.txid for txin, prevout in inputs if prevout.height is None)
 
-def examine(view: Snapshot, candidates: Sequence[Candidate]) -> None:
-    """Set `hold` on each that must not be sent now. Checks that need no node come first."""
+
+def examine(view: Snapshot, candidates: Sequence[Candidate], sent_along: Sequence[Tx] = ()) -> None:
+    """Set `hold` on each that must not be sent now. Checks that need no node come first.
+
+    The parents that are `sent_along` count as being in the mempool.
+    """
     gates = _closed_gates(view, [each.row.id for each in candidates if each.row.id])
     for each in candidates:
         each.hold = _own_hold(view, each) or gates.get(each.row.id)
-    find_prevouts(view, [each for each in candidates if not each.hold])
+    find_prevouts(view, [each for each in candidates if not each.hold], sent_along)
     _check_relative_locks(view, [each for each in candidates if not each.hold])
     for each in candidates:
         if not each.hold and each.tx.weight > view.settings.max_weight:
             limit = view.settings.max_weight
             detail = f"It weighs {each.tx.weight:,} units, and MAX_WEIGHT is {limit:,}."
             each.hold = Hold(Wait.UNRELAYABLE, detail=detail)
+    _leave_room(view, [each for each in candidates if not each.hold])
 
 
 def _own_hold(view: Snapshot, candidate: Candidate) -> Hold | None:
@@ -78,7 +89,9 @@ def _closed_gates(view: Snapshot, ids: Sequence[int]) -> dict[int, Hold]:
     }
 
 
-def find_prevouts(view: Snapshot, candidates: Sequence[Candidate]) -> None:
+def find_prevouts(
+    view: Snapshot, candidates: Sequence[Candidate], sent_along: Sequence[Tx] = ()
+) -> None:
     outpoints = {str(txin.outpoint) for each in candidates for txin in each.tx.inputs}
     found = {
         outpoint: Prevout(utxo.amount, view.height_of(utxo), utxo.coinbase)
@@ -86,7 +99,8 @@ def find_prevouts(view: Snapshot, candidates: Sequence[Candidate]) -> None:
     }
     parents = {outpoint.partition(":")[0] for outpoint in outpoints - found.keys()}
     if parents:
-        for parent in view.node.mempool_transactions(parents & view.mempool, view.tip).values():
+        in_mempool = view.node.mempool_transactions(parents & view.mempool, view.tip)
+        for parent in (*in_mempool.values(), *sent_along):
             for vout, output in enumerate(parent.outputs):
                 found[f"{parent.txid}:{vout}"] = Prevout(
                     output.amount, parent_version=parent.version
@@ -122,6 +136,26 @@ def _check_relative_locks(view: Snapshot, candidates: Sequence[Candidate]) -> No
         each.hold = readiness.relative_lock(each.tx, each.prevouts, view.height, times)
 
 
+def _leave_room(view: Snapshot, candidates: Sequence[Candidate]) -> None:
+    """Hold each that would take the last place in which a speedup could lift an ancestor."""
+    chained = [each for each in candidates if each.unconfirmed_parents and each.tx.version != TRUC]
+    if not chained:
+        return
+    sources = {txid for each in chained for txid in each.unconfirmed_parents}
+    graph = Graph(view.node.surroundings(sources, view.tip))
+    rows = Transaction.objects.filter(txid__in=graph.entries, anchor__isnull=False, abandoned=False)
+    anchored = set(rows.values_list("txid", flat=True))
+    for each in chained if anchored else ():
+        parents, vsize = each.unconfirmed_parents, each.tx.vsize
+        if not graph.admits(parents, vsize):
+            continue  # It may yet replace another, which is for the node to say.
+        is_last = not graph.admits(parents, vsize + SPEEDUP_VSIZE, count=2)
+        if is_last and not anchored.isdisjoint(graph.ancestors(parents)):
+            each.hold = Hold(Wait.CHAIN_LIMIT, detail="The last place is kept for a speedup.")
+        else:
+            graph.add(each.row.txid, Entry(each.fee or 0, vsize, parents))
+
+
 def classify_refusals(view: Snapshot, refused: Mapping[str, Candidate]) -> None:
     """Set `hold` on each by the node's state. One that is in the mempool after all gets none."""
     if not refused:
@@ -130,12 +164,7 @@ def classify_refusals(view: Snapshot, refused: Mapping[str, Candidate]) -> None:
         txid: [str(txin.outpoint) for txin in each.tx.inputs] for txid, each in refused.items()
     }
     spenders = view.node.spenders({each for spends in inputs.values() for each in spends}, view.tip)
-    parents = {
-        txin.outpoint.txid
-        for each in refused.values()
-        for txin, prevout in zip(each.tx.inputs, each.prevouts, strict=True)
-        if prevout.height is None
-    }
+    parents = {txid for each in refused.values() for txid in each.unconfirmed_parents}
     graph = Graph(view.node.surroundings(parents, view.tip))
     relay = view.node.status().relay  # The floor may have risen during the pass.
     for txid, each in refused.items():

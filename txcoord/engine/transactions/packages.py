@@ -1,0 +1,33 @@
+"""Find the application's own children that can carry a parent over the mempool's floor."""
+
+from collections.abc import Iterator, Sequence
+
+from django.db.models import F, QuerySet
+
+from txcoord.engine import sealing
+from txcoord.engine.context import Pass
+from txcoord.engine.transactions.examine import Candidate, examine
+from txcoord.models import Input, Transaction
+from txcoord.policy.readiness import carries
+
+
+def find_packages(
+    run: Pass, queued: QuerySet[Transaction], parents: Sequence[Candidate]
+) -> Iterator[tuple[Candidate, Candidate]]:
+    """Each parent with each child that is due and pays for both, the earliest deadline first."""
+    by_txid = {each.row.txid: each for each in parents}
+    spenders = Input.objects.filter(parent_txid__in=by_txid, own=False).values("txid")
+    rows = queued.filter(txid__in=spenders).order_by(F("deadline").asc(nulls_last=True), "id")
+    children = [Candidate(row, sealing.open_versions(row)) for row in rows]
+    if not children:
+        return
+    examine(run, children, sent_along=[each.tx for each in parents])
+    for child in children:
+        if child.hold:
+            continue
+        parent = by_txid[min(child.unconfirmed_parents & by_txid.keys())]
+        # Peers relay only one parent with one child.
+        if len(child.unconfirmed_parents) == 1 and carries(
+            parent.tx, child.tx, (parent.fee or 0) + (child.fee or 0), run.status.relay
+        ):
+            yield parent, child
