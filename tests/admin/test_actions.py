@@ -10,7 +10,7 @@ from django.test import Client
 from tests.admin.stories import action_url, confirm, fund, page_url, register, said, underpay
 from txcoord.admin.actions.base import ACTIONS
 from txcoord.admin.actions.fields import WholeNumber
-from txcoord.admin.actions.transactions import SubmitForm
+from txcoord.admin.actions.submit import SubmitForm
 from txcoord.engine.requests.options import Options
 from txcoord.models import (
     AuditEntry,
