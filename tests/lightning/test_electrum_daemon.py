@@ -15,6 +15,7 @@ from sagas.contrib.lightning.nodes import (
 )
 from sagas.contrib.lightning.nodes.electrum import ElectrumNode
 from sagas.contrib.lightning.nodes.values import hash_of
+from sagas.contrib.lightning.testing import LightningStack
 from txcoord.testing import wait_until
 from txcoord.testing.wallet import random_address
 
@@ -61,3 +62,62 @@ def test_a_wrong_password_is_reported_and_not_shown(lightning):
     with pytest.raises(NodeUnavailable, match="user and password") as error:
         ElectrumNode(f"http://txcoord:hunter2@{address}").info()
     assert "hunter2" not in str(error.value)
+
+
+def held_payment(lightning, amount_msat):
+    """The preimage of a payment from Alice that Bob holds."""
+    preimage = os.urandom(32)
+    digest = hash_of(preimage)
+    invoice = lightning.bob.create_hold_invoice(digest, amount_msat=amount_msat, hold_blocks=9)
+    lightning.alice.pay(invoice.bolt11, max_fee_msat=0)
+    wait_until(lambda: lightning.bob.invoice(digest).state is InvoiceState.HELD, "the payment")
+    return preimage
+
+
+def test_a_payment_that_is_settled_while_the_payer_is_away_is_taken_on_the_chain():
+    with LightningStack.temporary() as lightning:  # its channel is closed
+        bob, preimage = lightning.bob, held_payment(lightning, 500_000_000)
+        digest = hash_of(preimage)
+        expiry = bob.invoice(digest).expiry_height
+        lightning.daemons["alice"].kill()
+        bob.settle_invoice(preimage)
+
+        def is_claimed():
+            assert lightning.chain.height < expiry, "Alice can now take the payment back"
+            pending = [
+                lightning.chain.rpc("getrawtransaction", txid) for txid in lightning.chain.mempool()
+            ]
+            lightning.mine()
+            return any(preimage.hex() in raw for raw in pending)
+
+        # Electrum closes 72 blocks before the expiry, once it has been up for 30 seconds.
+        lightning.mine(expiry - 72 - lightning.chain.height)
+        wait_until(is_claimed, "Bob's claim", timeout=300, every=1)
+        lightning.daemons["alice"].start()
+        assert wait_until(lambda: lightning.alice.payment(digest).preimage, "the proof") == preimage
+
+
+def test_a_node_that_has_seen_no_block_for_hours_keeps_a_held_payment(lightning):
+    alice, bob, daemon = lightning.alice, lightning.bob, lightning.daemons["bob"]
+    clock, later = daemon.log.with_name("sitecustomize.py"), daemon.log.with_name("later")
+    clock.write_text(
+        "import os, time\nnow = time.time\n"
+        f"time.time = lambda: now() + 9 * 3600 * os.path.exists({str(later)!r})\n"
+    )
+    try:
+        daemon.stop()
+        lightning.revive()
+        preimage = held_payment(lightning, 9000)
+        probe = decode_invoice(bob.create_invoice(os.urandom(32), amount_msat=9000).bolt11)
+        later.touch()
+        assert not bob.info().synced
+        # Bob turns a new payment down in the same pass that judges the held one.
+        alice.pay(probe.bolt11, max_fee_msat=0)
+        wait_until(lambda: alice.payment(probe.payment_hash).failure, "the refusal")
+        assert bob.invoice(hash_of(preimage)).state is InvoiceState.HELD
+    finally:
+        daemon.stop()
+        clock.unlink()
+    lightning.revive()
+    bob.settle_invoice(preimage)
+    assert wait_until(lambda: alice.payment(hash_of(preimage)).preimage, "the proof") == preimage

@@ -11,10 +11,13 @@ from electrum.commands import plugin_command
 from .base import Refused
 from .channels import Channels
 from .coins import Coins
+from .holding import keep_held_payments
 from .invoices import Invoices
 from .payments import Payments
 
 _GROUPS = {"channels": Channels, "coins": Coins, "invoices": Invoices, "payments": Payments}
+
+keep_held_payments()
 
 
 @plugin_command("wpnl", "txcoord")  # type: ignore[untyped-decorator]

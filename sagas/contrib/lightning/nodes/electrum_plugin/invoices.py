@@ -59,9 +59,12 @@ class Invoices(Operations):
             return
         if status["state"] != "held":
             raise Refused(f"The invoice {digest.hex()} is {status['state']}, not held.")
-        # If the peer is away until the margin, claim on chain; do not hand the payment back.
+        # If the peer stays away, claim on chain. Electrum closes for that only once it counts the
+        # preimage as public, which by itself it does when the peer has been told.
         self._lightning.dont_expire_htlcs[digest.hex()] = None
-        self._lightning.save_preimage(digest, bytes.fromhex(preimage), write_to_disk=False)
+        self._lightning.save_preimage(
+            digest, bytes.fromhex(preimage), write_to_disk=False, mark_as_public=True
+        )
         self._save(digest.hex(), settled_msat=status["received_msat"])
 
     async def cancel(self, payment_hash: str) -> None:
