@@ -152,6 +152,12 @@ def test_a_bad_order_starts_no_run(desk, changes, cause):
     assert not Run.objects.exists()
 
 
+def test_no_swap_starts_with_a_provider_on_an_unknown_node(desk, terms):
+    terms["PROVIDERS"] = {"default": {"node": "bbo"}}
+    with pytest.raises(InvalidInput, match="No Lightning node is named 'bbo'"):
+        forward_swap.start(1, ORDER)
+
+
 def test_no_swap_starts_without_a_seed(desk, terms):
     del terms["SEED"]
     with pytest.raises(ImproperlyConfigured, match="openssl rand"):

@@ -8,7 +8,7 @@ from django.utils.module_loading import import_string
 from pydantic import ValidationError
 
 from sagas import Context, Refused, Saga
-from sagas.contrib.lightning.nodes import decode_invoice
+from sagas.contrib.lightning.nodes import decode_invoice, get_node
 from sagas.contrib.lightning.pacing import not_yet
 from sagas.contrib.lightning.swaps.conf import load_terms
 from sagas.contrib.lightning.swaps.forward_provider import forward_provider
@@ -48,6 +48,7 @@ class LocalProvider:
     """Provides swaps with this project's sagas, on the Lightning node of this name."""
 
     def __init__(self, node: str = "default") -> None:
+        get_node(node)  # A wrong name would otherwise look like a provider that stays silent.
         self.node = node
 
     def forward(self, request: ForwardRequest) -> Offer | None:
