@@ -1,6 +1,9 @@
 """The channel-open saga on a real chain and coordinator, with fake nodes or LND's stand-in."""
 
+from dataclasses import replace
+
 import pytest
+from bitcoin.core import CTransaction
 
 from sagas import State, operations
 from sagas.contrib.lightning.channels import ChannelOpen, channel_open, forward
@@ -73,6 +76,19 @@ def test_nothing_is_broadcast_until_the_node_has_the_peers_signature(opening, ch
     assert (chain.mempool(), Transaction.objects.count()) == (set(), 0)
     assert not opening.alice.proposals
     assert not any(opening.alice.reserved.values())
+
+
+def test_funding_whose_txid_could_be_changed_is_never_secured_or_sent(opening, monkeypatch):
+    def without_witnesses(key, request):
+        funding = negotiate(key, request)
+        signed = CTransaction.deserialize(bytes.fromhex(funding.raw))
+        return replace(funding, raw=signed.serialize({"include_witness": False}).hex())
+
+    negotiate = opening.alice.negotiate_channel
+    monkeypatch.setattr(opening.alice, "negotiate_channel", without_witnesses)
+    assert "not segwit" in opening.start().reaches(State.COMPENSATED).reason
+    assert (Transaction.objects.count(), opening.alice.channels) == (0, {})
+    assert not (opening.alice.proposals or opening.alice.reserved)
 
 
 def test_a_lost_answer_is_settled_and_does_not_start_compensation(opening, gateways):
