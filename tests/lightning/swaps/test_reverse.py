@@ -176,11 +176,13 @@ def test_a_lockup_that_an_outage_kept_unsent_stays_unsent(desk, user):
     assert desk.coordinator.status(desk.swap_of(run).spends.get().txid).reason == "cancelled"
 
 
-@pytest.mark.parametrize("lockup_wins", [False, True])
+@pytest.mark.parametrize(("lockup_wins", "speck"), [(False, False), (True, False), (False, True)])
 def test_a_lockup_that_misses_its_last_block_is_raced_before_the_payment_goes_back(
-    desk, user, lockup_wins
+    desk, user, lockup_wins, speck
 ):
     run = user.ask_reverse()
+    if speck:  # Anyone can pay the script, and that is not our lockup.
+        desk.chain.pay(user.address, 330)
     user.pay()
     desk.pump()
     [lockup] = desk.chain.mempool()
@@ -198,7 +200,8 @@ def test_a_lockup_that_misses_its_last_block_is_raced_before_the_payment_goes_ba
         assert invoice_state(desk, user) is InvoiceState.HELD
         desk.mine_to(user.offer["timeout"])
     assert ended(*desk.finish(run)) == ("compensated", "refunded" if lockup_wins else "no_lockup")
-    assert (invoice_state(desk, user), desk.coins_at(user.address)) == (InvoiceState.CANCELLED, [])
+    assert invoice_state(desk, user) is InvoiceState.CANCELLED
+    assert desk.coins_at(user.address) == [330] * speck
 
 
 def test_a_preimage_shown_in_the_claim_of_a_speck_of_dust_settles_too(desk, user):

@@ -18,7 +18,9 @@ from txcoord.policy.vocabulary import UNCONFIRMED
 
 def fund(ctx: Context[Any]) -> dict[str, Any]:
     """Have the node's wallet sign the lockup. Nothing is sent."""
-    contract = Contract.of(ctx)
+    lockup = Lockup(ctx)
+    contract = lockup.contract
+    contract.show(ctx, None, lockup.send_by)
     locked = Output(contract.swap.address, contract.swap.amount_sat)
     anchor = Output(contract.coordinator.anchor_address(), ANCHOR_SAT)
     try:
@@ -130,7 +132,7 @@ class Lockup:
     def _recall(self) -> None:
         """Race a lockup that missed its last block. Mined later, it could outlast the payment."""
         ctx, contract, funded = self.ctx, self.contract, self.funded
-        if not (funded and self.txid) or contract.coins or contract.height < self.swap.lock_by:
+        if not (funded and self.txid) or contract.height < self.swap.lock_by:
             return
         status = contract.status(self.txid)
         if (
