@@ -2,11 +2,13 @@
 
 import io
 import json
+from unittest.mock import Mock
 
 import pytest
 from django.contrib.auth.models import Permission
 from django.core.management import CommandError, call_command
 
+from sagas.contrib.lightning.nodes import NodeUnavailable
 from sagas.contrib.lightning.swaps.contract import Contract
 from txcoord.testing.wallet import random_address
 
@@ -71,6 +73,9 @@ def test_a_rescue_that_cannot_work_names_the_cause(swap, file):
         (text, random_address(), "--rate=1", "has no swap with the address"),
         (text, swap.address, "--rate=1000", "leaves at least half"),
         (text, swap.address, "--preimage=00", "give the preimage of"),
+        (text, swap.address, "--preimage=q83v", "--preimage is not hex"),
+        (text, swap.address, "--amount=0", "Give the coin's value"),
+        (text, swap.address, f"--amount={2**64}", "Give the coin's value"),
         (text.replace(f": {swap.timeout},", ": 5,"), swap.address, "--rate=1", "do not give it"),
         (text[:100], swap.address, "--rate=1", "is not a rescue file"),
     ]:
@@ -87,6 +92,18 @@ def test_admin_counts_the_blocks_left_from_the_tip(desk, swap, admin_client):
     assert f'<td class="field-blocks_left">{left}</td>' in page
     assert f'<td class="field-blocks_left">{left - 7}</td>' in page  # the provider's
     assert swap.spends.get().txid in admin_client.get(f"{LIST}{swap.pk}/change/").content.decode()
+
+
+def test_admin_counts_the_blocks_left_while_the_wallet_does_not_sign(
+    desk, admin_client, monkeypatch, terms
+):
+    monkeypatch.setattr(desk.alice, "fund", Mock(side_effect=NodeUnavailable("No answer")))
+    run = desk.forward()
+    swap = desk.swap_of(run)
+    left = swap.lock_by - terms["CONFIRM_BLOCKS"] - desk.chain.height
+    assert (run.status().step, run.status().facts["blocks_left"]) == ("fund", left)
+    page = admin_client.get(LIST, {"side": "user"}).content.decode()
+    assert f'<td class="field-blocks_left">{left}</td>' in page
 
 
 def test_exporting_from_admin_takes_its_own_permission(swap, client, django_user_model):

@@ -42,14 +42,14 @@ class RescuedSwap(BaseModel):
         amount_sat: int,
         rate_sat_vb: int,
         destination: str | None,
-        preimage: bytes | None,
+        preimage: bytes,
     ) -> Tx:
         """A claim needs a preimage that is already public, so a rescue never gives one away."""
         htlc = Htlc(self.payment_hash, self.claim_key, self.refund_key, self.timeout)
         if address_of(htlc.output_script, self.network) != self.address:
             raise ValueError(f"The keys, hash and timeout of {self.address} do not give it.")
         claims = self.path == Path.CLAIM
-        if claims and hash_of(preimage or b"") != self.payment_hash:
+        if claims and hash_of(preimage) != self.payment_hash:
             raise ValueError(f"Our key claims, so give the preimage of {self.payment_hash}.")
         keys = find_keys(seeds, self.key_path, self.claim_key if claims else self.refund_key)
         script = script_of(destination or self.destination, self.network)

@@ -5,6 +5,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 from pydantic import ValidationError
 
+from sagas.contrib.lightning.inputs import MAX_SAT
 from sagas.contrib.lightning.models import Swap
 from sagas.contrib.lightning.swaps import rescue
 from sagas.contrib.lightning.swaps.conf import load_terms
@@ -53,11 +54,14 @@ class Command(BaseCommand):
             raise CommandError(f"{options['file']} has no swap with the address {address}.")
         swap = found[0] if options["preimage"] else found[-1]
         known = {each.outpoint: each.amount_sat for each in swap.coins}
+        if (amount := options["amount"]) is None:
+            amount = known.get(str(coin), swap.amount_sat)
+        if not 0 < amount <= MAX_SAT:
+            raise CommandError(f"The amount is {amount:,}. Give the coin's value in sat.")
+        try:
+            preimage = bytes.fromhex(options["preimage"] or "")
+        except ValueError:
+            raise CommandError("--preimage is not hex. Give its 64 hex digits.") from None
         return swap.spend(
-            load_terms().seeds(),
-            coin,
-            options["amount"] or known.get(str(coin), swap.amount_sat),
-            options["rate"],
-            options["to"],
-            bytes.fromhex(options["preimage"]) if options["preimage"] else None,
+            load_terms().seeds(), coin, amount, options["rate"], options["to"], preimage
         ).raw.hex()
