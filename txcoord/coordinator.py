@@ -102,7 +102,7 @@ class Coordinator:
         return changes.cancel(txid)
 
     def amend(self, txid: str, **options: Any) -> None:
-        """Change `deadline`, `budget`, `not_after`, `since` or the anchor. None clears one."""
+        """Change `since`; or `deadline`, `budget`, `not_after` or the anchor, which None clears."""
         changes.amend(self._services, txid, options)
         wakeup.after_commit()
 

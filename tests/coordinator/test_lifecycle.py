@@ -3,7 +3,7 @@
 import pytest
 from django.db import transaction
 
-from txcoord import Coordinator, NotFound, WrongState
+from txcoord import Coordinator, InvalidInput, NotFound, WrongState
 from txcoord.errors import NodeUnavailable
 from txcoord.models import Alarm, Input, LedgerEntry, Spend, Transaction
 from txcoord.node import BitcoinCore
@@ -171,6 +171,8 @@ def test_one_mined_before_the_look_back_is_unknown_until_since_reaches_it(
     coordinator.dispatch(tx.hex)
     story.mine(10)
     assert story.state(tx) == "to_dispatch" and story.kinds(tx) == ["input_unknown"]
+    with pytest.raises(InvalidInput, match="since cannot be cleared"):
+        coordinator.amend(tx.txid, since=None)
     coordinator.amend(tx.txid, since=height)
     story.settle()
     assert story.state(tx) == "finalized"

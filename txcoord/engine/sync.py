@@ -25,7 +25,6 @@ HEADERS_AHEAD = 2
 FINDINGS = (
     "level",
     "node_height",
-    "node_version",
     "market_rate",
     "floor_rate",
     "mempool_rate",
@@ -50,7 +49,7 @@ def advance(run: Pass) -> bool:
     """True if the view has reached the node's tip."""
     state, status = run.state, run.status
     check_network(run.settings.network, state.network, status.network)
-    state.node_height, state.node_version = status.height, status.relay.version
+    state.node_height = status.height
     state.floor_rate, state.level = status.relay.floor, False
 
     fork, tip_before = _last_common_height(run), state.block_hash

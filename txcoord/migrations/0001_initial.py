@@ -120,7 +120,6 @@ class Migration(migrations.Migration):
                 ('height', models.PositiveIntegerField(null=True)),
                 ('block_hash', models.CharField(default='', max_length=64)),
                 ('node_height', models.PositiveIntegerField(null=True)),
-                ('node_version', models.PositiveIntegerField(null=True)),
                 ('level', models.BooleanField(default=False, help_text="The view had reached the node's tip.")),
                 ('market_rate', models.PositiveBigIntegerField(help_text='sat/kvB', null=True)),
                 ('floor_rate', models.PositiveBigIntegerField(help_text='sat/kvB', null=True)),

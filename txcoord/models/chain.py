@@ -43,7 +43,6 @@ class ChainState(models.Model):
     height = models.PositiveIntegerField(null=True)
     block_hash = models.CharField(max_length=64, default="")
     node_height = models.PositiveIntegerField(null=True)
-    node_version = models.PositiveIntegerField(null=True)
     level = models.BooleanField(default=False, help_text="The view had reached the node's tip.")
     market_rate = models.PositiveBigIntegerField(null=True, help_text="sat/kvB")
     floor_rate = models.PositiveBigIntegerField(null=True, help_text="sat/kvB")

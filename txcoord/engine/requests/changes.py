@@ -85,6 +85,8 @@ def amend(services: Services, txid: str, changes: Mapping[str, Any]) -> None:
     allowed = (*PLAIN_OPTIONS, *ANCHOR_OPTIONS)
     if not changes or changes.keys() - set(allowed):
         raise InvalidInput(f"amend takes one or more of {', '.join(allowed)}.")
+    if "since" in changes and changes["since"] is None:
+        raise InvalidInput("since cannot be cleared: give the height to look back to.")
     row = _locked(txid, OPEN, "amend")
     current = {**row.registered[-1], "context": row.context}
     if changes.get("anchor", row.anchor) != row.anchor:  # These described the old one.
@@ -114,7 +116,7 @@ def amend(services: Services, txid: str, changes: Mapping[str, Any]) -> None:
 
     if options.deadline != row.deadline:
         row.risk_notified = row.miss_notified = False
-    if options.since is not None and "since" in changes:
+    if "since" in changes:
         row.since, row.probed = options.since, False
     if options.not_after is not None and not (row.sealed or row.seen):
         sealing.store_versions(row, sealing.open_raws(row), sealed=True)
