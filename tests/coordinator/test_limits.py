@@ -221,3 +221,24 @@ def test_one_mined_late_during_an_outage_is_reported_as_missed(story, chain):
     chain.mine_only()
     story.mine(6)
     assert story.kinds(tx) == ["in_mempool", "confirmed", "deadline_missed", "finalized"]
+
+
+def test_more_than_fit_in_the_last_blocks_start_early_enough(story, coordinator, chain):
+    story.fund(*[500_000] * 4)
+    story.market(2, blocks=12)
+    story.market(20)
+    txs = [story.submit(deadline=chain.height + 7) for _ in range(60)]
+    story.settle()
+    story.market(20)
+    assert not any(map(chain.confirmations, txs))
+    story.market(20, blocks=6)
+    assert all(chain.confirmations(tx) for tx in txs) and "deadline_missed" not in story.kinds()
+
+
+def test_a_batch_is_never_too_large_for_a_block(story, chain):
+    story.fund(500_000, 500_000)
+    story.market(20)
+    txs = [story.submit() for _ in range(30)]
+    story.settle()
+    story.market(20, blocks=6)
+    assert all(map(chain.confirmations, txs))

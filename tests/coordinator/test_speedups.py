@@ -70,6 +70,7 @@ def test_a_batch_stops_at_the_weight_limit(story, chain):
     assert all(child["weight"] <= 1200 for child in children.values())
 
 
+@pytest.mark.chain(block_weight=40_000)
 def test_a_batch_keeps_within_the_nodes_chain_limit(story, chain):
     story.fund(150_000)
     story.market(20)

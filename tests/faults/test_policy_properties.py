@@ -25,6 +25,7 @@ RULES = Rules(
     next_block=5000,
     ceiling=1_000_000,
     max_weight=40_000,
+    block_vsize=1_000_000,
     change_weight=OUTPUT_WEIGHT,
     dust=DUST,
     lanes=3,

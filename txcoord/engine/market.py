@@ -3,8 +3,9 @@
 import time
 from collections.abc import Set
 
+from txcoord.engine import bulk
 from txcoord.engine.context import Snapshot
-from txcoord.models import Block, ChainState
+from txcoord.models import Block, ChainState, Transaction
 from txcoord.policy.fees import HISTORY_BLOCKS, LATEST_BLOCKS, Market
 from txcoord.policy.mempool import clearing_rate
 from txcoord.policy.units import FeeRate
@@ -15,8 +16,11 @@ SMALLEST_BLOCK_WEIGHT = 16_000
 KEEP_SECONDS = 30
 
 
-def observe_market(view: Snapshot, state: ChainState, own: Set[str]) -> Market:
-    """`own` are our speedups, which we must not outbid. `state` remembers the mempool's rate."""
+def observe_market(view: Snapshot, state: ChainState, own: Set[str]) -> tuple[Market, int]:
+    """The market, and how many virtual bytes a block takes.
+
+    `own` are our speedups, which we must not outbid. `state` remembers the mempool's rate.
+    """
     blocks = list(
         Block.objects.filter(height__gt=view.height - HISTORY_BLOCKS, rate__isnull=False)
         .order_by("height")
@@ -32,27 +36,34 @@ def observe_market(view: Snapshot, state: ChainState, own: Set[str]) -> Market:
 
     floor = view.status.relay.floor
     if view.status.mempool_vsize > block_vsize:
-        mempool = _next_block_rate(view, state, own, block_vsize)
+        latest = (blocks[-1][0] or 0) if blocks else 0
+        mempool = _next_block_rate(view, state, own, block_vsize, latest)
     else:
         # After a block that left transactions behind, room in the next one proves nothing.
         mempool = None if blocks and blocks[-1][2] else floor
-    return Market(
+    market = Market(
         recent=tuple(FeeRate(rate or 0) for rate, _, _ in blocks),
         estimate=view.node.estimate(),
         mempool=mempool and max(mempool, floor),
         floor=floor,
         fallback=FeeRate(view.settings.fallback_rate * 1000),
     )
+    return market, block_vsize
 
 
 def _next_block_rate(
-    view: Snapshot, state: ChainState, own: Set[str], block_vsize: int
+    view: Snapshot, state: ChainState, own: Set[str], block_vsize: int, latest: int
 ) -> FeeRate | None:
     is_small = view.status.mempool_size <= SMALL_MEMPOOL
     backlog = view.status.mempool_vsize * 4 // block_vsize
     key = f"{view.tip} {backlog} {int(time.time()) // KEEP_SECONDS}"
     if is_small or key != state.mempool_rate_key:
         entries = (view.node.whole_mempool() if is_small else view.node.next_block()) or {}
-        others = (entry for txid, entry in entries.items() if txid not in own)
-        state.mempool_rate, state.mempool_rate_key = clearing_rate(others, block_vsize), key
+        others = {txid: entry for txid, entry in entries.items() if txid not in own}
+        rate = clearing_rate(others.values(), block_vsize)
+        if is_small and rate is not None and rate < latest:
+            # A backlog of our own cheap transactions does not show that the market has fallen.
+            strangers = others.keys() - bulk.among(Transaction, "txid", others)
+            rate = rate if sum(others[txid].vsize for txid in strangers) > block_vsize else None
+        state.mempool_rate, state.mempool_rate_key = rate, key
     return None if state.mempool_rate is None else FeeRate(state.mempool_rate)

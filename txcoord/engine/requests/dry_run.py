@@ -64,7 +64,7 @@ def _dry_run(services: Services, tx: Tx, options: Options) -> DryRun:
     if words is not None and not candidate.hold:
         classify_refusals(view, {tx.txid: candidate})
 
-    market = observe_market(view, state, set())
+    market, _ = observe_market(view, state, set())
     has_deadline = options.deadline is not None
     left = (
         view.settings.default_target if options.deadline is None else options.deadline - view.height

@@ -3,8 +3,8 @@
 from django.db.models import Q
 
 from txcoord.models import Input, Transaction
-from txcoord.policy.lineage import inherit_deadlines
 from txcoord.policy.readiness import TRUC
+from txcoord.policy.timetable import inherit_deadlines
 from txcoord.policy.vocabulary import UNCONFIRMED, State, Wait
 
 

@@ -16,12 +16,16 @@ from txcoord.policy.fees import Need
 from txcoord.policy.mempool import Entry, Graph
 from txcoord.policy.readiness import TRUC
 from txcoord.policy.speedups.values import Coin, Parent, Urgency
+from txcoord.policy.timetable import spread
 from txcoord.policy.units import FeeRate, fee_for
 from txcoord.policy.vocabulary import Obstacle, State, Wait
 from txcoord.signing import AnchorFields, input_weight
 from txcoord.signing.anchors import BARE_INPUT_WEIGHT
 
 TYPICAL_CHILD_VSIZE = 170
+ANCHOR_INPUT_VSIZE = 58
+BLOCK_SHARE_PERCENT = 75
+"""How much of a block the offer for a last chance is counted on to win."""
 SURGE_PERCENT = 125
 """A deadline does not wait for the next block once the policy wants this much of what it pays."""
 
@@ -34,6 +38,7 @@ _SUMMARY = (
     "bump_requested",
     "own_rate",
     "vsize",
+    "version",
     "anchor",
     "obstacle",
     "state",
@@ -50,8 +55,8 @@ class Needs:
     """Ids of those that had an obstacle, and pay enough now."""
     summaries: list[Any] = field(default_factory=list)
     """A few fields of every one that is waiting."""
-    inherited: dict[str, int] = field(default_factory=dict)
-    """The deadlines of those that a descendant needs sooner than they would aim for."""
+    sooner: dict[str, int] = field(default_factory=dict)
+    """Deadlines that are brought forward, for a descendant or for lack of room in a block."""
     graph: Graph = field(default_factory=lambda: Graph({}))
     parents: dict[str, Parent] = field(default_factory=dict)
 
@@ -83,9 +88,10 @@ def _sift(wallet: Wallet, needs: Needs) -> list[int]:
     )
     needs.summaries = list(waiting.values_list(*_SUMMARY, named=True))
     _inherit(run, needs)
+    _share_blocks(wallet, needs)
     ids = []
     for row in needs.summaries:
-        deadline = needs.inherited.get(row.txid, row.deadline)
+        deadline = needs.sooner.get(row.txid, row.deadline)
         has_deadline = deadline is not None
         waited = max(0, run.height - (row.broadcast_height or run.height))
         left = settings.default_target - waited if deadline is None else deadline - run.height
@@ -128,7 +134,24 @@ def _inherit(run: Pass, needs: Needs) -> None:
         if row.txid in needed:
             aim = max(_target(run, row), run.height + 1) if row.deadline is None else row.deadline
             if needed[row.txid] <= aim:
-                needs.inherited[row.txid] = needed[row.txid]
+                needs.sooner[row.txid] = needed[row.txid]
+
+
+def _share_blocks(wallet: Wallet, needs: Needs) -> None:
+    """More than a block's worth cannot all wait for the same last block."""
+    due = (
+        (row.txid, deadline, row.vsize + _child_vsize(row))
+        for row in needs.summaries
+        if row.anchor is not None
+        and (deadline := needs.sooner.get(row.txid, row.deadline)) is not None
+        and (row.own_rate or 0) < wallet.rules.market
+    )
+    needs.sooner |= spread(due, wallet.rules.block_vsize * BLOCK_SHARE_PERCENT // 100)
+
+
+def _child_vsize(row: Transaction) -> int:
+    is_solo = row.version == TRUC or row.state == State.TO_DISPATCH
+    return TYPICAL_CHILD_VSIZE if is_solo else ANCHOR_INPUT_VSIZE
 
 
 def _target(run: Pass, row: Transaction) -> int:
@@ -144,7 +167,7 @@ def find_claims(wallet: Wallet, needs: Needs) -> dict[str, tuple[Urgency, int]]:
         offered.update({share.txid: share.amount for share in live.shares.all()})
     claims = {}
     for row in needs.summaries:
-        deadline = needs.inherited.get(row.txid, row.deadline)
+        deadline = needs.sooner.get(row.txid, row.deadline)
         if deadline is not None and row.anchor is not None and (row.own_rate or 0) < going:
             cost: int = fee_for(FeeRate(going - (row.own_rate or 0)), row.vsize)
             cost += fee_for(going, TYPICAL_CHILD_VSIZE)
@@ -224,7 +247,7 @@ def _parent(
     run, settings = wallet.run, wallet.run.settings
     fields = AnchorFields.from_json(row.anchor_fields) if row.anchor_fields else None
     weight = input_weight(bytes.fromhex(row.anchor_script), fields) or 0
-    deadline = needs.inherited.get(row.txid, row.deadline)
+    deadline = needs.sooner.get(row.txid, row.deadline)
     lifts_cap = deadline is not None and row.budget is not None
     taken = [
         (o, coin.amount) for o, coin in wallet.rows.items() if wallet.spenders.get(o) in rivals

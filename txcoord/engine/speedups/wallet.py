@@ -31,7 +31,8 @@ class Wallet:
         self.run = run
         self.speedups = funding.open_speedups()
         self.live = [row for row in self.speedups if row.state == SpeedupState.IN_MEMPOOL]
-        self.market = observe_market(run, run.state, {row.txid for row in self.live})
+        own = {row.txid for row in self.live}
+        self.market, block_vsize = observe_market(run, run.state, own)
         scripts, settings = run.services.optional_scripts, run.settings
         # With no key there are no coins, and any script serves to price what is missing.
         self.change_script = scripts.funding if scripts else P2WPKH
@@ -42,6 +43,7 @@ class Wallet:
             next_block=self.market.mempool or market_rate(self.market),
             ceiling=FeeRate(settings.max_rate * 1000),
             max_weight=settings.max_speedup_weight,
+            block_vsize=block_vsize,
             change_weight=output_weight(self.change_script),
             dust=dust_limit(self.change_script),
             lanes=settings.lanes,

@@ -135,6 +135,8 @@ class Drafter:
             vsize = pricing.vsize_of(inputs, self.rules.change_weight)
             if vsize * 4 > self.rules.max_weight:
                 break
-            if self.graph.admits({each.txid for each in inputs}, vsize):
+            sources = {each.txid for each in inputs}
+            package = vsize + self.graph.vsize(self.graph.ancestors(sources))
+            if package <= self.rules.block_vsize and self.graph.admits(sources, vsize):
                 batch.append(parent)
         return tuple(batch)

@@ -86,6 +86,7 @@ class Rules:
     """What a block mined now would take, as far as the mempool shows it."""
     ceiling: FeeRate
     max_weight: int
+    block_vsize: int
     change_weight: int
     dust: int
     lanes: int

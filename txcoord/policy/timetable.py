@@ -1,7 +1,7 @@
-"""What a deadline asks of the transactions that must confirm before it can."""
+"""Which transactions must aim at an earlier block, so that every deadline can be met."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from graphlib import TopologicalSorter
 
 
@@ -19,3 +19,22 @@ def inherit_deadlines(
         for parent, gap in gaps.get(child, {}).items() if due else ():
             needed[parent].append(min(due) - gap)
     return {parent: min(heights) for parent, heights in needed.items()}
+
+
+def spread(due: Iterable[tuple[str, int, int]], room: int) -> dict[str, int]:
+    """Earlier deadlines for those of (txid, deadline, vsize) that their block has no `room` for.
+
+    Blocks are filled from the last one back. If five transactions are due at 110 and a block
+    has room for two, two aim at 109 and one at 108.
+    """
+    earlier: dict[str, int] = {}
+    block, used = None, 0
+    for txid, deadline, vsize in sorted(due, key=lambda each: -each[1]):
+        if block is None or deadline < block:
+            block, used = deadline, 0
+        elif used + vsize > room:
+            block, used = block - 1, 0
+        used += vsize
+        if block < deadline:
+            earlier[txid] = block
+    return earlier

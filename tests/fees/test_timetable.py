@@ -1,0 +1,11 @@
+from txcoord.policy.timetable import inherit_deadlines, spread
+
+
+def test_a_deadline_reaches_every_ancestor_less_the_gaps():
+    gaps = {"last": {"middle": 3}, "middle": {"first": 1}, "other": {"first": 0, "idle": 5}}
+    assert inherit_deadlines({"last": 110, "middle": 200}, gaps) == {"middle": 107, "first": 106}
+
+
+def test_what_a_block_has_no_room_for_aims_at_the_one_before():
+    due = [*((name, 110, 100) for name in "abcde"), ("f", 108, 150), ("huge", 100, 900)]
+    assert spread(due, room=200) == {"c": 109, "d": 109, "e": 108, "f": 107}
