@@ -1,7 +1,7 @@
 """Which transactions must aim at an earlier block, so that every deadline can be met."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from graphlib import TopologicalSorter
 
 
@@ -29,7 +29,7 @@ def spread(due: Iterable[tuple[str, int, int]], room: int) -> dict[str, int]:
     """
     earlier: dict[str, int] = {}
     block, used = None, 0
-    for txid, deadline, vsize in sorted(due, key=lambda each: -each[1]):
+    for txid, deadline, vsize in sorted(due, key=lambda each: (-each[1], each[0])):
         if block is None or deadline < block:
             block, used = deadline, 0
         elif used + vsize > room:
@@ -37,4 +37,24 @@ def spread(due: Iterable[tuple[str, int, int]], room: int) -> dict[str, int]:
         used += vsize
         if block < deadline:
             earlier[txid] = block
+    return earlier
+
+
+def take_turns(
+    due: Mapping[str, int], free: int, lanes: Sequence[Collection[str]], tip: int
+) -> dict[str, int]:
+    """Earlier deadlines, where each of `due` needs a confirmed coin and a coin serves one a block.
+
+    Only if the `free` coins cannot serve them in time are the parents in the first few busy
+    `lanes` made due as well, a block before their coins are needed.
+    """
+    # One that is late anyway is no reason to hurry others.
+    wanted = {txid: max(deadline, tip + 2) for txid, deadline in due.items()}
+    earlier: dict[str, int] = {}
+    for freed in range(0 if free else 1, min(len(lanes), len(due)) + 1):
+        earlier = spread(((txid, last, 1) for txid, last in wanted.items()), free + freed)
+        first = min((wanted | earlier).values())
+        earlier |= {txid: first - 1 for lane in lanes[:freed] for txid in lane}
+        if first - bool(freed) > tip:
+            break
     return earlier

@@ -10,7 +10,6 @@ from txcoord.engine.market import observe_market
 from txcoord.engine.requests.options import Options, checked
 from txcoord.engine.requests.registration import new_row
 from txcoord.engine.services import Services
-from txcoord.engine.speedups.needs import TYPICAL_CHILD_VSIZE
 from txcoord.engine.sync import check_network
 from txcoord.engine.transactions.examine import Candidate, classify_refusals, examine, find_prevouts
 from txcoord.models import ChainState
@@ -18,7 +17,7 @@ from txcoord.node import ChainMoved
 from txcoord.policy.explain import WAITS
 from txcoord.policy.fees import Need
 from txcoord.policy.mempool import Entry, Graph
-from txcoord.policy.speedups.pricing import shortfall
+from txcoord.policy.speedups.pricing import TYPICAL_CHILD_VSIZE, shortfall
 from txcoord.policy.units import FeeRate, Sats, fee_for, rate_of
 from txcoord.policy.vocabulary import Wait
 from txcoord.rawtx import Tx, parse_transaction

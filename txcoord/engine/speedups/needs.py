@@ -8,24 +8,19 @@ from typing import Any
 from django.db.models import Q
 
 from txcoord.engine import funding
-from txcoord.engine.context import Pass
-from txcoord.engine.speedups.lineage import inherited_deadlines
+from txcoord.engine.speedups.timetable import bring_forward, default_aim
 from txcoord.engine.speedups.wallet import Wallet
 from txcoord.models import Speedup, Transaction
 from txcoord.policy.fees import Need
 from txcoord.policy.mempool import Entry, Graph
 from txcoord.policy.readiness import TRUC
+from txcoord.policy.speedups.pricing import TYPICAL_CHILD_VSIZE
 from txcoord.policy.speedups.values import Coin, Parent, Urgency
-from txcoord.policy.timetable import spread
 from txcoord.policy.units import FeeRate, fee_for
 from txcoord.policy.vocabulary import Obstacle, State, Wait
 from txcoord.signing import AnchorFields, input_weight
 from txcoord.signing.anchors import BARE_INPUT_WEIGHT
 
-TYPICAL_CHILD_VSIZE = 170
-ANCHOR_INPUT_VSIZE = 58
-BLOCK_SHARE_PERCENT = 75
-"""How much of a block the offer for a last chance is counted on to win."""
 SURGE_PERCENT = 125
 """A deadline does not wait for the next block once the policy wants this much of what it pays."""
 
@@ -56,7 +51,7 @@ class Needs:
     summaries: list[Any] = field(default_factory=list)
     """A few fields of every one that is waiting."""
     sooner: dict[str, int] = field(default_factory=dict)
-    """Deadlines that are brought forward, for a descendant or for lack of room in a block."""
+    """Deadlines that are brought forward, so that others can be met."""
     graph: Graph = field(default_factory=lambda: Graph({}))
     parents: dict[str, Parent] = field(default_factory=dict)
 
@@ -87,8 +82,7 @@ def _sift(wallet: Wallet, needs: Needs) -> list[int]:
         abandoned=False,
     )
     needs.summaries = list(waiting.values_list(*_SUMMARY, named=True))
-    _inherit(run, needs)
-    _share_blocks(wallet, needs)
+    needs.sooner = bring_forward(wallet, needs.summaries)
     ids = []
     for row in needs.summaries:
         deadline = needs.sooner.get(row.txid, row.deadline)
@@ -125,38 +119,6 @@ def _sift(wallet: Wallet, needs: Needs) -> list[int]:
         elif row.obstacle and wanted <= row.own_rate:
             needs.content.append(row.id)
     return ids
-
-
-def _inherit(run: Pass, needs: Needs) -> None:
-    anchored = [row for row in needs.summaries if row.anchor is not None]
-    needed = inherited_deadlines() if anchored else {}
-    for row in anchored:
-        if row.txid in needed:
-            aim = max(_target(run, row), run.height + 1) if row.deadline is None else row.deadline
-            if needed[row.txid] <= aim:
-                needs.sooner[row.txid] = needed[row.txid]
-
-
-def _share_blocks(wallet: Wallet, needs: Needs) -> None:
-    """More than a block's worth cannot all wait for the same last block."""
-    due = (
-        (row.txid, deadline, row.vsize + _child_vsize(row))
-        for row in needs.summaries
-        if row.anchor is not None
-        and (deadline := needs.sooner.get(row.txid, row.deadline)) is not None
-        and (row.own_rate or 0) < wallet.rules.market
-    )
-    needs.sooner |= spread(due, wallet.rules.block_vsize * BLOCK_SHARE_PERCENT // 100)
-
-
-def _child_vsize(row: Transaction) -> int:
-    is_solo = row.version == TRUC or row.state == State.TO_DISPATCH
-    return TYPICAL_CHILD_VSIZE if is_solo else ANCHOR_INPUT_VSIZE
-
-
-def _target(run: Pass, row: Transaction) -> int:
-    """The height that one with no deadline aims at."""
-    return (row.broadcast_height or run.height) + run.settings.default_target
 
 
 def find_claims(wallet: Wallet, needs: Needs) -> dict[str, tuple[Urgency, int]]:
@@ -258,7 +220,7 @@ def _parent(
         offer=needs.offers[row.txid],
         cap=wallet.rules.ceiling if lifts_cap else wallet.market_cap,
         budget=settings.default_budget if row.budget is None else row.budget,
-        due=_target(run, row) if deadline is None else deadline,
+        due=default_aim(run, row) if deadline is None else deadline,
         has_deadline=deadline is not None,
         may_bump=row.txid in needs.may_bump and row.refused_height != run.height,
         truc=row.version == TRUC,

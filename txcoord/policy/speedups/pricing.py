@@ -8,6 +8,7 @@ from txcoord.policy.speedups.values import Coin, Draft
 from txcoord.policy.units import FeeRate, Sats, fee_for, rate_of
 
 FRAME_WEIGHT = 42  # Version, lock time, the two counts and the segwit marker.
+TYPICAL_CHILD_VSIZE = 170
 LONG_COUNT = 253  # From here a count takes three bytes.
 
 
