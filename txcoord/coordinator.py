@@ -174,7 +174,7 @@ class Coordinator:
 
     def remove_consumer(self, consumer: str) -> None:
         """Retention no longer waits for it."""
-        Consumer.objects.filter(name=notifications.consumer_name(consumer)).delete()
+        notifications.remove(consumer)
 
     # Watches
 

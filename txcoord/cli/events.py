@@ -16,7 +16,6 @@ from txcoord.engine.notifications import (
 )
 from txcoord.errors import NotFound
 from txcoord.models import Consumer, Notification
-from txcoord.push.subscribers import check_not_subscribed
 from txcoord.wire import Note
 
 BATCH = 500
@@ -101,7 +100,6 @@ def list_consumers(as_json: bool) -> None:
 def remove_consumer(name: str) -> None:
     """Forget a consumer, so that retention no longer waits for it."""
     name = consumer_name(name)
-    check_not_subscribed(name)
     if not Consumer.objects.filter(name=name).exists():
         raise NotFound(f"No consumer is named {name!r}. `txcoord consumer list` shows them.")
     Coordinator.from_settings().remove_consumer(name)

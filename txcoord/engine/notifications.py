@@ -16,8 +16,8 @@ from django.db import connection, transaction
 from django.db.models import Exists, OuterRef, QuerySet
 
 from txcoord.engine import bulk
-from txcoord.errors import InvalidInput, NotFound
-from txcoord.models import Acknowledgement, Consumer, Notification, Transaction
+from txcoord.errors import InvalidInput, NotFound, WrongState
+from txcoord.models import Acknowledgement, Consumer, Notification, Subscriber, Transaction
 from txcoord.policy.vocabulary import Kind
 from txcoord.signals import notified
 
@@ -124,6 +124,14 @@ def consumer_name(name: str) -> str:
 
 def register(name: str) -> Consumer:
     return Consumer.objects.get_or_create(name=consumer_name(name))[0]
+
+
+def remove(name: str) -> None:
+    """Without its consumer, a subscriber would be sent every retained notification again."""
+    name = consumer_name(name)
+    if Subscriber.objects.filter(name=name).exists():
+        raise WrongState(f"{name!r} is a push subscriber. Use `txcoord push remove`.")
+    Consumer.objects.filter(name=name).delete()
 
 
 def unacknowledged(consumer: Consumer) -> QuerySet[Notification]:

@@ -90,12 +90,6 @@ def remove(name: str, *, actor: str) -> Subscriber:
     return subscriber
 
 
-def check_not_subscribed(consumer: str) -> None:
-    """Without its consumer, a subscriber would be sent every retained notification again."""
-    if Subscriber.objects.filter(name=consumer).exists():
-        raise WrongState(f"{consumer!r} is a push subscriber. Use `txcoord push remove`.")
-
-
 def checked_url(url: str) -> str:
     """No error quotes it, since it may hold a secret."""
     url = url.strip()

@@ -6,7 +6,6 @@ from django.urls import reverse
 from txcoord.admin.actions.base import Action, Facts, Values
 from txcoord.admin.display import number, words
 from txcoord.models import Consumer, Notification, Subscriber
-from txcoord.push.subscribers import check_not_subscribed
 
 
 def _consumers() -> list[tuple[str, str]]:
@@ -59,6 +58,5 @@ class RemoveConsumer(Action):
         return reverse("admin:txcoord_consumer_changelist")
 
     def perform(self, values: Values) -> str:
-        check_not_subscribed(self.record.name)
         self.coordinator.remove_consumer(self.record.name)
         return f"The consumer {self.record.name} is removed."
