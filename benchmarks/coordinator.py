@@ -5,6 +5,8 @@ of its rounds. The names of the figures are those of the full size, whatever --s
 """
 
 import argparse
+import gc
+import logging
 
 from benchmarks._report import Samples, positive
 from benchmarks.coordinator_rig.rig import OURS_IN_A_BLOCK, ROUNDS, Rig
@@ -40,6 +42,8 @@ def main(argv: list[str]) -> int:
     samples = Samples()
     # The node is always its own: it is left with a mempool that nobody else would want.
     with Stack(block_weight=4_000_000, private=True) as stack:
+        logging.getLogger("txcoord").setLevel(logging.WARNING)  # workers log as they always do
+        gc.freeze()  # as a worker does
         rig = Rig(stack.chain, samples, large)
         rig.with_worker(small, "100", ROUNDS)
         rig.passes(small, "100")
