@@ -6,7 +6,7 @@ from collections.abc import Set
 from txcoord.engine import bulk
 from txcoord.engine.context import Snapshot
 from txcoord.models import Block, ChainState, Transaction
-from txcoord.policy.fees import HISTORY_BLOCKS, LATEST_BLOCKS, Market
+from txcoord.policy.fees import HISTORY_BLOCKS, LATEST_BLOCKS, MEMPOOL_FACTOR, Market
 from txcoord.policy.mempool import clearing_rate
 from txcoord.policy.units import FeeRate
 
@@ -24,31 +24,40 @@ def observe_market(view: Snapshot, state: ChainState, own: Set[str]) -> tuple[Ma
     blocks = list(
         Block.objects.filter(height__gt=view.height - HISTORY_BLOCKS, rate__isnull=False)
         .order_by("height")
-        .values_list("rate", "weight", "contested")
+        .values_list("rate", "weight", "contested", "unforeseen", named=True)
     )
     # Miners may take less than the limit, and then that is the room there is.
-    taken = [weight for _, weight, contested in blocks[-2 * LATEST_BLOCKS :] if contested]
+    taken = [block.weight for block in blocks[-2 * LATEST_BLOCKS :] if block.contested]
     limit = view.settings.block_weight
     block_vsize = min(limit, max(SMALLEST_BLOCK_WEIGHT, max(taken, default=limit))) // 4
     # One that left both room and transactions behind is as good as empty, whatever it was paid.
     least = min(limit, max(taken, default=0)) // 4
-    blocks = [block for block in blocks if not block[2] or block[1] >= least]
+    blocks = [block for block in blocks if not block.contested or block.weight >= least]
 
     floor = view.status.relay.floor
     if view.status.mempool_vsize > block_vsize:
-        latest = (blocks[-1][0] or 0) if blocks else 0
+        latest = (blocks[-1].rate or 0) if blocks else 0
         mempool = _next_block_rate(view, state, own, block_vsize, latest)
+        if mempool and blocks and blocks[-1].unforeseen:
+            # Miners have transactions that this node lacks, so its mempool cannot show a fall.
+            mempool = max(mempool, FeeRate(-(-latest // MEMPOOL_FACTOR)))
     else:
         # After a block that left transactions behind, room in the next one proves nothing.
-        mempool = None if blocks and blocks[-1][2] else floor
+        mempool = None if blocks and blocks[-1].contested else floor
     market = Market(
-        recent=tuple(FeeRate(rate or 0) for rate, _, _ in blocks),
+        recent=tuple(FeeRate(block.rate or 0) for block in blocks),
         estimate=view.node.estimate(),
         mempool=mempool and max(mempool, floor),
         floor=floor,
         fallback=FeeRate(view.settings.fallback_rate * 1000),
     )
     return market, block_vsize
+
+
+def is_unforeseen(state: ChainState, previous: str, rate: int) -> bool:
+    """Whether the block after `previous` cost more than the mempool had let us expect."""
+    expected = state.mempool_rate if state.mempool_rate_key.startswith(f"{previous} ") else None
+    return expected is not None and rate > MEMPOOL_FACTOR * expected
 
 
 def _next_block_rate(

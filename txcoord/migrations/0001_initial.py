@@ -31,6 +31,7 @@ class Migration(migrations.Migration):
                 ('weight', models.PositiveIntegerField(default=0)),
                 ('rate', models.PositiveBigIntegerField(help_text='sat/kvB that got in. Empty: an empty block, or too old to matter.', null=True)),
                 ('contested', models.BooleanField(default=False, help_text='It left transactions waiting.')),
+                ('unforeseen', models.BooleanField(default=False, help_text='It cost far more than the mempool.')),
             ],
         ),
         migrations.CreateModel(

@@ -13,6 +13,7 @@ class Block(models.Model):
         null=True, help_text="sat/kvB that got in. Empty: an empty block, or too old to matter."
     )
     contested = models.BooleanField(default=False, help_text="It left transactions waiting.")
+    unforeseen = models.BooleanField(default=False, help_text="It cost far more than the mempool.")
 
     def __str__(self) -> str:
         return f"Block {self.height}"

@@ -9,6 +9,8 @@ from txcoord.policy.units import FeeRate
 HISTORY_BLOCKS = 288
 LATEST_BLOCKS = 6
 ABSURD_FACTOR = 4
+MEMPOOL_FACTOR = 2
+"""How far over the mempool's rate the next block is expected to come, at most."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +64,7 @@ def market_rate(market: Market) -> FeeRate:
 def _corrected(rate: FeeRate, market: Market) -> FeeRate:
     """A rate from the past, held to what the mempool and the floor say now."""
     if market.mempool is not None and market.mempool > market.floor:
-        return min(max(rate, market.mempool), FeeRate(2 * market.mempool))
+        return min(max(rate, market.mempool), FeeRate(MEMPOOL_FACTOR * market.mempool))
     return max(rate, market.floor)
 
 
