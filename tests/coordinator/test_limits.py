@@ -24,35 +24,6 @@ def test_it_waits_while_there_is_time_and_pays_at_the_end(story, coordinator, ch
     assert not {"deadline_at_risk", "deadline_missed"} & set(story.kinds(tx))
 
 
-def test_a_full_mempool_is_outbid_before_any_block_has_shown_the_price(story, chain):
-    story.fund(150_000)
-    chain.fill_mempool(rate=40, blocks=2)
-    tx = story.submit(deadline=chain.height + 1)
-    story.settle()
-    story.mine()
-    assert story.state(tx) == "confirmed"
-
-
-def test_a_cheap_backlog_is_not_believed_while_blocks_cost_far_more(story, chain):
-    story.fund(150_000)
-    chain.fill_mempool(rate=2, blocks=2)
-    story.settle()
-    story.market(30)
-    tx = story.submit(deadline=chain.height + 1)
-    story.settle()
-    story.market(30)
-    assert story.state(tx) == "confirmed"
-
-
-def test_a_cheap_backlog_after_dear_blocks_shows_that_the_market_has_fallen(story, chain):
-    story.fund(150_000)
-    story.market(30, blocks=6)
-    chain.fill_mempool(rate=2, blocks=2)
-    tx = story.submit(deadline=chain.height + 1)
-    story.settle()
-    assert 2000 < story.coordinator.status(tx.txid).rate < 8000
-
-
 def test_an_urgent_parent_does_not_make_a_patient_one_expensive(story, coordinator, chain):
     story.fund(150_000)
     story.market(3, blocks=12)

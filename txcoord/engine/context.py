@@ -12,6 +12,8 @@ from txcoord.engine.notifications import Notes
 from txcoord.engine.services import Services
 from txcoord.models import Alarm, ChainState, Transaction
 from txcoord.node import ChainMoved, NodeStatus, Utxo
+from txcoord.policy.fees import DeadlinePolicy, Market, Need
+from txcoord.policy.units import FeeRate
 from txcoord.policy.vocabulary import STOPS_SPENDING, AlarmCode
 
 log = logging.getLogger(__name__)
@@ -59,6 +61,7 @@ class Pass(Snapshot):
         self.agenda = Agenda.read()
         """As of the view's tip. What a caller adds later starts the next pass."""
         self._broadcasters = list(services.broadcasters)
+        self._policy = services.policy
 
     @contextmanager
     def write(self) -> Iterator[Notes]:
@@ -66,6 +69,15 @@ class Pass(Snapshot):
         with self.lease.write():
             yield notes
             notes.store()
+
+    def offer(self, market: Market, need: Need) -> FeeRate:
+        """A fault in a user's policy must not cost a deadline."""
+        try:
+            return FeeRate(int(self._policy.offer(market, need)))
+        except Exception:
+            log.exception("FEE_POLICY failed, so the default serves the rest of this pass")
+            self._policy = DeadlinePolicy()
+            return self._policy.offer(market, need)
 
     def check_before_sending(self, rows: Iterable[Transaction]) -> None:
         """A worker may have slept since it looked at `not_after`, with nobody to take its lease."""

@@ -38,9 +38,6 @@ def observe_market(view: Snapshot, state: ChainState, own: Set[str]) -> tuple[Ma
     if view.status.mempool_vsize > block_vsize:
         latest = (blocks[-1].rate or 0) if blocks else 0
         mempool = _next_block_rate(view, state, own, block_vsize, latest)
-        if mempool and blocks and blocks[-1].unforeseen:
-            # Miners have transactions that this node lacks, so its mempool cannot show a fall.
-            mempool = max(mempool, FeeRate(-(-latest // MEMPOOL_FACTOR)))
     else:
         # After a block that left transactions behind, room in the next one proves nothing.
         mempool = None if blocks and blocks[-1].contested else floor
@@ -50,13 +47,15 @@ def observe_market(view: Snapshot, state: ChainState, own: Set[str]) -> tuple[Ma
         mempool=mempool and max(mempool, floor),
         floor=floor,
         fallback=FeeRate(view.settings.fallback_rate * 1000),
+        unforeseen=bool(blocks) and blocks[-1].unforeseen,
     )
     return market, block_vsize
 
 
-def is_unforeseen(state: ChainState, previous: str, rate: int) -> bool:
-    """Whether the block after `previous` cost more than the mempool had let us expect."""
-    expected = state.mempool_rate if state.mempool_rate_key.startswith(f"{previous} ") else None
+def is_unforeseen(state: ChainState, rate: int) -> bool:
+    """Whether a new block cost more than the mempool, as seen at the view's tip, let us expect."""
+    is_current = state.mempool_rate_key.startswith(f"{state.block_hash} ")
+    expected = state.mempool_rate if is_current else None
     return expected is not None and rate > MEMPOOL_FACTOR * expected
 
 

@@ -159,7 +159,7 @@ def _block(run: Pass, header: Header, fees: BlockFees | None) -> Block:
         block.weight, block.contested = fees.weight, full or run.status.mempool_size > 0
         # A block that took all there was says nothing of the price, however much it was paid.
         block.rate = fees.rate if block.contested else run.status.relay.min_relay
-        block.unforeseen = market.is_unforeseen(run.state, header.previous, block.rate)
+        block.unforeseen = market.is_unforeseen(run.state, block.rate)
     return block
 
 

@@ -137,11 +137,17 @@ class BitcoinCore:
         return {txid: _entry(each) for txid, each in self.rpc.call("getrawmempool", True).items()}
 
     def next_block(self) -> dict[str, Entry] | None:
-        """What the node would mine now; None if it will not say, as when it has no peers."""
+        """What it would mine now, but for parents. None if it will not say, as with no peers."""
         [reply] = self.rpc.try_batch([("getblocktemplate", {"rules": ["segwit", "signet"]})])
         if isinstance(reply, RpcError):
             return None
-        return {tx["txid"]: Entry(tx["fee"], -(-tx["weight"] // 4)) for tx in reply["transactions"]}
+        # A child may have paid for its parent, whose own rate then says nothing of the price.
+        carried = {number for tx in reply["transactions"] for number in tx["depends"]}
+        return {
+            tx["txid"]: Entry(tx["fee"], -(-tx["weight"] // 4))
+            for number, tx in enumerate(reply["transactions"], 1)
+            if number not in carried
+        }
 
     def estimate(self) -> FeeRate | None:
         [reply] = self.rpc.try_batch([("estimatesmartfee", 2, "economical")])

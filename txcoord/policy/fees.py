@@ -27,6 +27,8 @@ class Market:
     """The lowest rate that the node relays and mines."""
     fallback: FeeRate
     """The rate to assume when nothing else is known."""
+    unforeseen: bool = False
+    """The last block cost far more than the mempool had shown: miners have what this node lacks."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,6 +113,8 @@ class DeadlinePolicy:
     def _wanted(self, market: Market, need: Need) -> FeeRate:
         latest = _corrected(market.recent[-1], market) if market.recent else market_rate(market)
         if need.blocks_left <= 1:
+            if market.unforeseen:  # One such block may be a freak, so only a deadline acts on it.
+                latest = max(latest, min(market.recent[-1 if need.has_deadline else -2 :]))
             percent = self.last_chance_percent if need.has_deadline else self.default_target_percent
             return FeeRate(max(latest, market_rate(market)) * percent // 100)
         if need.blocks_left == 2:

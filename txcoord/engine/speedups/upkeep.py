@@ -26,7 +26,7 @@ def do_upkeep(wallet: Wallet, needs: Needs, *, starved: bool) -> None:
 
 
 def _rate(wallet: Wallet, blocks_left: int, waited: int) -> FeeRate:
-    offer = wallet.run.services.policy.offer(wallet.market, Need(blocks_left, waited, None, False))
+    offer = wallet.run.offer(wallet.market, Need(blocks_left, waited, None, False))
     return max(wallet.rules.relay.floor, min(offer, FeeRate(wallet.market_cap * 9 // 10)))
 
 
