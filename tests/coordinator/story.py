@@ -7,6 +7,9 @@ from bitcoin.core.script import CScript
 from django.db.models import Sum
 
 from txcoord.models import Coin, LedgerEntry, Notification
+from txcoord.testing import P2A
+
+FREE = {"fee": 0, "anchor": P2A, "anchor_value": 0, "version": 3}
 
 
 def spend_pay_to_anchor(parent, *, fee, value=5000, outputs=1, version=2):

@@ -4,12 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from tests.coordinator.story import spend_pay_to_anchor
+from tests.coordinator.story import FREE, spend_pay_to_anchor
 from txcoord.node import BitcoinCore
 from txcoord.testing import P2A, wait_until
 from txcoord.testing.wallet import random_address
-
-FREE = {"fee": 0, "anchor": P2A, "anchor_value": 0, "version": 3}
 
 
 class Miner:
@@ -158,30 +156,6 @@ def test_a_version_3_child_blocks_no_other_lane(story, chain):
     urgent = story.submit(deadline=chain.height + 1)
     story.settle()
     story.market(20)
-    assert story.state(urgent) == "confirmed"
-
-
-def test_more_free_parents_than_coins_take_turns_in_time(story, chain):
-    story.fund(*[500_000] * 4)
-    story.market(2, blocks=12)
-    story.market(20)
-    parents = [free_parent(story, deadline=chain.height + 6) for _ in range(12)]
-    story.settle()
-    story.market(20, blocks=6)
-    assert all(map(chain.confirmations, parents))
-
-
-@pytest.mark.parametrize("shape", [FREE, {}], ids=["free", "ordinary"])
-def test_a_patient_parent_frees_the_only_coin_for_a_deadline(story, chain, shape):
-    story.fund(150_000)
-    story.market(2, blocks=12)
-    story.market(20)
-    patient = story.submit(shape=shape, deadline=chain.height + 10)
-    story.settle()
-    assert story.child_of(patient)
-    urgent = free_parent(story, deadline=chain.height + 3)
-    story.settle()
-    story.market(20, blocks=3)
     assert story.state(urgent) == "confirmed"
 
 

@@ -55,6 +55,8 @@ def take_turns(
         earlier = spread(((txid, last, 1) for txid, last in wanted.items()), free + freed)
         first = min((wanted | earlier).values())
         earlier |= {txid: first - 1 for lane in lanes[:freed] for txid in lane}
+        # Those that are due now stay ahead of all that were brought forward.
+        earlier |= {txid: first - 1 for txid, last in due.items() if first <= last <= tip + 1}
         if first - bool(freed) > tip:
             break
     return earlier

@@ -32,6 +32,7 @@ _SUMMARY = (
     "broadcast_height",
     "bump_requested",
     "own_rate",
+    "fee",
     "vsize",
     "version",
     "anchor",
@@ -68,7 +69,7 @@ def find_needs(wallet: Wallet) -> Needs:
 def _sift(wallet: Wallet, needs: Needs) -> list[int]:
     """One light pass over all that are unconfirmed; the ids of the few that need a closer look."""
     run, settings = wallet.run, wallet.run.settings
-    offer = cache(lambda *need: FeeRate(int(run.services.policy.offer(wallet.market, Need(*need)))))
+    offer = cache(lambda *need: run.offer(wallet.market, Need(*need)))
     latest: dict[str, Speedup] = {}
     for live in wallet.live:
         latest.update(dict.fromkeys(live.parent_txids, live))
@@ -210,7 +211,7 @@ def _parent(
     fields = AnchorFields.from_json(row.anchor_fields) if row.anchor_fields else None
     weight = input_weight(bytes.fromhex(row.anchor_script), fields) or 0
     deadline = needs.sooner.get(row.txid, row.deadline)
-    lifts_cap = deadline is not None and row.budget is not None
+    lifts_cap = row.deadline is not None and row.budget is not None
     taken = [
         (o, coin.amount) for o, coin in wallet.rows.items() if wallet.spenders.get(o) in rivals
     ]

@@ -11,7 +11,7 @@ from txcoord.models import Input, Speedup, Transaction
 from txcoord.policy.readiness import TRUC
 from txcoord.policy.speedups.pricing import TYPICAL_CHILD_VSIZE
 from txcoord.policy.timetable import inherit_deadlines, spread, take_turns
-from txcoord.policy.units import fee_for
+from txcoord.policy.units import Sats, fee_for, rate_of
 from txcoord.policy.vocabulary import UNCONFIRMED, UPKEEP, Obstacle, State, Wait
 
 ANCHOR_INPUT_VSIZE = 58
@@ -42,24 +42,41 @@ def bring_forward(wallet: Wallet, summaries: Sequence[Any]) -> dict[str, int]:
                 sooner[txid] = heights[txid]
 
     def underpaying() -> list[tuple[Any, int]]:
-        short = (row for row in rows.values() if (row.own_rate or 0) < rules.market)
+        short = (row for row in rows.values() if _own_rate(row) < rules.market)
         due = ((row, sooner.get(row.txid, row.deadline)) for row in short)
         return [(row, deadline) for row, deadline in due if deadline is not None]
 
     need(_inherited())
-    lanes = _busy_lanes(wallet.live)
-    served = set().union(*lanes)
-    if without_a_coin := {
-        row.txid: deadline
-        for row, deadline in underpaying()
-        if _is_solo(row) and row.txid not in served and row.obstacle in MAY_LACK_A_COIN
-    }:
-        least = fee_for(rules.market, TYPICAL_CHILD_VSIZE)
-        free = sum(coin.amount > least for coin in wallet.free)
-        need(take_turns(without_a_coin, free, lanes, run.height))
+    need(_turns(wallet, rows, underpaying()))
     sizes = [(row.txid, deadline, _vsize_with_speedup(row)) for row, deadline in underpaying()]
     need(spread(sizes, rules.block_vsize * BLOCK_SHARE_PERCENT // 100))
     return sooner
+
+
+def _turns(
+    wallet: Wallet, rows: Mapping[str, Any], underpaying: Sequence[tuple[Any, int]]
+) -> dict[str, int]:
+    """Where more need a confirmed coin than are free."""
+    lanes = _busy_lanes(wallet.live)
+    movable = {txid for txid, row in rows.items() if row.obstacle in MAY_LACK_A_COIN}
+    waiting = movable.difference(*lanes)
+    lanes = [lane for lane in lanes if lane & movable]
+    unserved = [(row, due) for row, due in underpaying if row.txid in waiting]
+    without_a_coin = {row.txid: due for row, due in unserved if _is_solo(row)}
+    if lanes and all(row.solo for row in wallet.live):
+        # No change can be built on, so those that batch need one coin between them.
+        batching = [(due, row.txid) for row, due in unserved if not _is_solo(row)]
+        without_a_coin |= {txid: due for due, txid in sorted(batching)[:1]}
+    if not without_a_coin:
+        return {}
+    least = fee_for(wallet.rules.market, TYPICAL_CHILD_VSIZE)
+    free = sum(coin.amount > least for coin in wallet.free)
+    return take_turns(without_a_coin, free, lanes, wallet.run.height)
+
+
+def _own_rate(row: Transaction) -> int:
+    """A reorg leaves only the fee on record."""
+    return rate_of(Sats(row.fee or 0), row.vsize) if row.own_rate is None else row.own_rate
 
 
 def _is_solo(row: Transaction) -> bool:

@@ -1,0 +1,95 @@
+"""Deadlines take turns where each needs a confirmed coin, and coins are few."""
+
+import pytest
+
+from tests.coordinator.story import FREE
+from txcoord.models import Speedup
+
+
+def test_more_free_parents_than_coins_take_turns_in_time(story, chain):
+    story.fund(*[500_000] * 4)
+    story.market(2, blocks=12)
+    story.market(20)
+    parents = [story.submit(shape=FREE, deadline=chain.height + 6) for _ in range(12)]
+    story.settle()
+    story.market(20, blocks=6)
+    assert all(map(chain.confirmations, parents))
+
+
+@pytest.mark.parametrize("shape", [FREE, {}], ids=["free", "ordinary"])
+def test_a_patient_parent_frees_the_only_coin_for_a_deadline(story, chain, shape):
+    story.fund(150_000)
+    story.market(2, blocks=12)
+    story.market(20)
+    patient = story.submit(shape=shape, deadline=chain.height + 10)
+    story.settle()
+    assert story.child_of(patient)
+    urgent = story.submit(shape=FREE, deadline=chain.height + 3)
+    story.settle()
+    story.market(20, blocks=3)
+    assert story.state(urgent) == "confirmed"
+
+
+def test_a_patient_free_parent_frees_the_only_coin_for_an_ordinary_one(story, chain):
+    story.fund(150_000)
+    story.market(2, blocks=12)
+    story.market(20)
+    patient = story.submit(shape=FREE, deadline=chain.height + 10)
+    story.settle()
+    assert story.child_of(patient)
+    urgent = story.submit(deadline=chain.height + 3, budget=50_000)
+    story.settle()
+    story.market(20, blocks=3)
+    assert story.state(urgent) == "confirmed"
+
+
+def test_the_earliest_deadline_has_the_first_turn(story, coordinator, chain):
+    story.fund(150_000)
+    story.market(20)
+    txs = sorted((story.anchored(**FREE) for _ in range(3)), key=lambda tx: tx.txid)
+    for tx, blocks in zip(txs, (1, 2, 2), strict=True):
+        coordinator.dispatch(tx.hex, anchor=1, deadline=chain.height + blocks)
+    story.settle()
+    story.market(20)
+    assert story.state(txs[0]) == "confirmed"
+
+
+def test_a_lane_that_cannot_be_hurried_is_not_counted_on(story, coordinator, chain):
+    story.fund(150_000, 150_000)
+    story.market(2, blocks=12)
+    story.market(5)
+    stuck, patient = (story.submit(shape=FREE, deadline=chain.height + n) for n in (1, 2))
+    story.settle()
+    assert story.child_of(stuck) and story.child_of(patient)
+    coordinator.abandon(stuck.txid)
+    coordinator.amend(patient.txid, deadline=chain.height + 30)
+    story.market(20)
+    urgent = story.submit(shape=FREE, deadline=chain.height + 6, budget=50_000)
+    story.settle()
+    story.market(20, blocks=6)
+    assert story.state(urgent) == "confirmed"
+
+
+def test_a_reorg_hurries_no_parent_that_pays_the_market(story, chain):
+    story.fund(150_000)
+    story.market(20, blocks=6)
+    chain.mine_only()
+    for _ in range(6):
+        story.submit(rate=25, shape={"version": 3}, deadline=chain.height + 7)
+    story.settle()
+    assert not Speedup.objects.exists()
+    chain.reorg(1)
+    story.settle()
+    assert not Speedup.objects.exists()
+
+
+@pytest.mark.txcoord(MARKET_MULTIPLE=1)
+def test_one_that_is_hurried_for_its_coin_keeps_the_market_cap(story, coordinator, chain):
+    story.fund(150_000)
+    story.market(2, blocks=12)
+    story.market(20, blocks=4)
+    patient = story.submit(shape=FREE, budget=50_000)
+    story.settle()
+    story.submit(shape=FREE, deadline=chain.height + 2)
+    story.settle()
+    assert coordinator.status(patient.txid).rate <= 20_000
