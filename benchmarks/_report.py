@@ -21,7 +21,7 @@ class Samples:
     def show(self, ratios: Ratios, *, as_json: bool) -> None:
         medians = {name: statistics.median(values) for name, values in self._values.items()}
         figures = {
-            key: round(medians[over] / medians[under], 2) if under in medians else None
+            key: round(medians[over] / medians[under], 3) if under in medians else None
             for key, (over, under, _) in ratios.items()
         } | {name: round(value, 2) for name, value in medians.items()}
         if as_json:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.coordinator.story import FREE
 from txcoord.errors import RpcError
 from txcoord.models import Transaction
 from txcoord.node import Rpc
@@ -88,17 +89,35 @@ CASES = [
 ]
 
 
+def garble(reply):
+    nonsense = "txn-already-known colourless green ideas"
+    if isinstance(reply, RpcError):
+        return RpcError(reply.code, nonsense)
+    if isinstance(reply, dict):
+        words = ("error", "package_msg", "reject-reason", "reject-details")
+        return {key: nonsense if key in words else garble(each) for key, each in reply.items()}
+    return [*map(garble, reply)] if isinstance(reply, list) else reply
+
+
+def test_a_package_and_a_dry_run_get_their_verdicts_whatever_the_node_says(
+    story, coordinator, chain, monkeypatch
+):
+    try_batch = Rpc.try_batch
+    monkeypatch.setattr(Rpc, "try_batch", lambda rpc, calls: garble(try_batch(rpc, calls)))
+    story.fund(150_000)
+    free = story.submit(shape=FREE, deadline=chain.height + 1)
+    story.settle()
+    assert story.state(free) == "in_mempool"
+    assert coordinator.dry_run(badly_signed(chain)).waiting == "rejected"
+    assert coordinator.dry_run(dusty(chain)).waiting == "unrelayable"
+
+
 @pytest.mark.parametrize("words", ["the node's", "nonsense"])
 def test_each_cause_gets_its_own_verdict_whatever_the_node_says(
     story, coordinator, chain, monkeypatch, words
 ):
     def garbled(rpc, calls, try_batch=Rpc.try_batch):
-        return [
-            RpcError(reply.code, "txn-already-known colourless green ideas")
-            if isinstance(reply, RpcError)
-            else reply
-            for reply in try_batch(rpc, calls)
-        ]
+        return garble(try_batch(rpc, calls))
 
     if words == "nonsense":
         monkeypatch.setattr(Rpc, "try_batch", garbled)
