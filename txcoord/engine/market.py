@@ -21,11 +21,8 @@ def observe_market(view: Snapshot, state: ChainState, own: Set[str]) -> tuple[Ma
 
     `own` are our speedups, which we must not outbid. `state` remembers the mempool's rate.
     """
-    blocks = list(
-        Block.objects.filter(height__gt=view.height - HISTORY_BLOCKS, rate__isnull=False)
-        .order_by("height")
-        .values_list("rate", "weight", "contested", "unforeseen", named=True)
-    )
+    recent = Block.objects.filter(height__gt=view.height - HISTORY_BLOCKS, rate__isnull=False)
+    blocks = list(recent.order_by("height"))
     # Miners may take less than the limit, and then that is the room there is.
     taken = [block.weight for block in blocks[-2 * LATEST_BLOCKS :] if block.contested]
     limit = view.settings.block_weight
