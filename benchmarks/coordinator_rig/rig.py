@@ -9,6 +9,7 @@ from django.db.models import Max
 from benchmarks._report import Samples
 from benchmarks.coordinator_rig import worker
 from benchmarks.coordinator_rig.crowd import STRANGER_WEIGHT, Crowd
+from benchmarks.coordinator_rig.waits import waits
 from txcoord import Coordinator, Kind, State
 from txcoord.models import ChainState, Heartbeat, Notification, Transaction
 from txcoord.testing import P2A, Chain, wait_until
@@ -107,7 +108,10 @@ class Rig:
 
             tracked = self.waiting
             mined = self.mine(self.per_block)
-            self.note(f"block_pass_ms_{label}", self._time_passes())
+            with waits() as waited:
+                self.note(f"block_pass_ms_{label}", self._time_passes())
+            for service, milliseconds in waited.items():
+                self.note(f"block_pass_in_{service}_ms_{label}", milliseconds)
             _expect(self._told(mined), "The pass did not tell of all that its block mined.")
             self._poll(tracked, mined, label)
 
@@ -183,8 +187,8 @@ class Rig:
             self.coordinator.node.rpc.call("sendrawtransaction", raw)
 
     def _dispatch_each(self, raws: Sequence[str]) -> None:
-        for raw in raws:
-            self.coordinator.dispatch(raw, anchor=1)
+        took = _milliseconds(lambda: [self.coordinator.dispatch(raw, anchor=1) for raw in raws])
+        self.note("dispatch_calls_per_s", len(raws) / took * 1000)
         _await(self._all_sent, "the worker to send")
 
     def _dispatch_graphs(self, raws: Sequence[str]) -> None:

@@ -104,10 +104,14 @@ class Oracle:
         self.own[tx.txid] = shares
 
         anchors = {request.anchor for request in self.requests.values()}
+        # A pass may have failed one since the notifications were last read.
+        failed = Transaction.objects.filter(state="failed").in_bulk(field_name="txid")
+        for txid, claim in failed.items():
+            self._check_ending(self.requests[txid], claim)
         wanted = {
             coin.outpoint
-            for request in self.requests.values()
-            if request.state != "failed"
+            for txid, request in self.requests.items()
+            if txid not in failed
             for coin in request.tx.inputs
         }
         for outpoint in tx.spends:
