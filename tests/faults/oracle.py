@@ -287,7 +287,9 @@ class Oracle:
         if request is None:
             return True
         gates = request.options.get("after", {})
-        if request.cancelled or request.abandoned or self.is_held(request):
+        if request.cancelled or request.abandoned:
+            return True
+        if self.is_held(request):
             is_early = self.network.height < request.options.get("not_before", 0)
             return not is_early and all(map(self._never_confirms, gates))
         parents = [each for each in self.network.txs[txid].parents if each in self.network.txs]
