@@ -4,6 +4,7 @@ import pytest
 
 from tests.coordinator.story import FREE
 from txcoord.models import Speedup
+from txcoord.testing.wallet import random_address
 
 
 def test_more_free_parents_than_coins_take_turns_in_time(story, chain):
@@ -93,3 +94,30 @@ def test_one_that_is_hurried_for_its_coin_keeps_the_market_cap(story, coordinato
     story.submit(shape=FREE, deadline=chain.height + 2)
     story.settle()
     assert coordinator.status(patient.txid).rate <= 20_000
+
+
+@pytest.mark.txcoord(LANES=2, UPKEEP_MAX_RATE=0)
+def test_lanes_that_run_out_of_budget_are_replaced(story, chain):
+    story.fund(3_000_000, 3_000_000)
+    for rate in (20, 40, 80):
+        story.market(rate, blocks=4)
+        urgent = story.submit(shape=FREE, deadline=chain.height + 1)
+        story.settle()
+        story.market(rate)
+        assert story.state(urgent) == "confirmed"
+        # It pays the market, which then leaves it behind for good.
+        capped = story.submit(shape=FREE, deadline=chain.height + 1, budget=300 * rate)
+        story.settle()
+        assert story.child_of(capped)
+
+
+def test_a_withdrawal_hurries_when_a_deadline_needs_its_coin(story, coordinator, chain):
+    story.fund(150_000)
+    story.market(2, blocks=12)
+    story.market(20, blocks=4)
+    coordinator.withdraw(random_address(), 10_000)
+    story.settle()
+    urgent = story.submit(shape=FREE, deadline=chain.height + 3)
+    story.settle()
+    story.market(20, blocks=3)
+    assert story.state(urgent) == "confirmed"

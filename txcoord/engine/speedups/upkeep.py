@@ -18,7 +18,7 @@ def do_upkeep(wallet: Wallet, needs: Needs, *, starved: bool) -> None:
     """At most one transaction a pass. `starved`: a speedup lacks a coin that this may hold."""
     try:
         for withdrawal in Withdrawal.objects.filter(cancelled=False, txid="").order_by("id"):
-            if _withdraw(wallet, needs, withdrawal):
+            if _withdraw(wallet, needs, withdrawal, starved=starved):
                 return
         _keep_lanes(wallet, needs, starved=starved)
     except SignerError as error:
@@ -37,13 +37,13 @@ def _may_outbid(wallet: Wallet, row: Speedup, rate: FeeRate) -> bool:
     return rested and row.rate < rate and not carries and row.txid in wallet.children
 
 
-def _withdraw(wallet: Wallet, needs: Needs, withdrawal: Withdrawal) -> bool:
+def _withdraw(wallet: Wallet, needs: Needs, withdrawal: Withdrawal, *, starved: bool) -> bool:
     run = wallet.run
     versions = [row for row in wallet.speedups if row.withdrawal_id == withdrawal.id]
     if any(row.state in MINED or row.built_height == run.height for row in versions):
         return False
     waited = run.height - min((row.built_height for row in versions), default=run.height)
-    rate = _rate(wallet, run.settings.default_target - waited, max(0, waited))
+    rate = _rate(wallet, 1 if starved else run.settings.default_target - waited, max(0, waited))
     live = next((row for row in versions if row.state == SpeedupState.IN_MEMPOOL), None)
     if live and not _may_outbid(wallet, live, rate):
         return False

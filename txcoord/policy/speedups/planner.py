@@ -1,6 +1,6 @@
 """Serve the parents that pay too little, the earliest deadline first, for the least fee."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -79,15 +79,16 @@ class _Planner:
             return False
         if not parent.may_bump:
             return False
-        entry = self.graph.entries[txid]
-        affordable = rate_of(
-            Sats(entry.fee + parent.budget), entry.vsize + parent.anchor.weight // 4
-        )
-        target = self.targets[txid] = min(offer, parent.cap, affordable)
+        target = self.targets[txid] = min(offer, parent.cap, self._affordable(parent))
         if target < min(offer, real_rise(paying)) or target < self.rules.relay.floor:
             self.decision.obstacles[txid] = self._own_limit(parent, target)
             return False
         return True
+
+    def _affordable(self, parent: Parent, beside: int = 0) -> FeeRate:
+        entry = self.graph.entries[parent.txid]
+        vsize = entry.vsize + parent.anchor.weight // 4 + beside
+        return rate_of(Sats(entry.fee + parent.budget), vsize)
 
     def _paying(self, parent: Parent) -> FeeRate:
         return FeeRate(0) if parent.outside else self.graph.mining_rate(parent.txid)
@@ -226,16 +227,30 @@ class _Planner:
         """Where lanes are seen to be short, more change outputs are the cheapest way to more."""
         served = self._served(plan)
         others_wait = any(txid not in served and txid not in self.lane_of for txid in queue)
-        is_short = plan.draft.purpose == Purpose.FOLLOW_ON or (
-            others_wait and self._takes_last_coin(plan)
+        stuck = {coin for child in self._stuck() for coin in child.change}
+        is_short = (
+            plan.draft.purpose == Purpose.FOLLOW_ON
+            or (others_wait and self._takes_last_coin(plan))
+            or (stuck and all(map(self._can_pay_the_market, plan.draft.payers)))
         )
-        spent = {coin for child in self.children.values() for coin in child.funding}
+        spent = stuck | {coin for child in self.children.values() for coin in child.funding}
         coins = {*self.purse.free, *(c for child in self.children.values() for c in child.change)}
         amounts = [coin.amount for coin in coins - spent - set(plan.coins)]
         amounts += [amount for each in self.decision.plans for amount in each.change]
         missing = self.rules.lanes - sum(amount >= self.rules.min_lane // 2 for amount in amounts)
         outputs = min(missing, sum(plan.change) // self.rules.min_lane) if is_short else 1
         return replace(plan.draft, outputs=max(1, outputs))
+
+    def _stuck(self) -> Iterator[Child]:
+        """Speedups whose coins stay locked until the market falls, since nobody pays for more."""
+        for child in self.children.values():
+            if not child.upkeep and self.graph.mining_rate(child.txid) < self.rules.market:
+                waiting = (self.parents[txid] for txid in child.parents if txid in self.parents)
+                if not any(map(self._can_pay_the_market, waiting)):
+                    yield child
+
+    def _can_pay_the_market(self, parent: Parent) -> bool:
+        return self._affordable(parent, SEPARATE_CHILD_VSIZE) >= self.rules.market
 
     @staticmethod
     def _served(plan: Plan) -> set[str]:
