@@ -49,8 +49,9 @@ def count(state):
 
 @pytest.fixture
 def backlog(story):
-    """More than a block is waiting from the start, so that the market is read the same way."""
+    """A dear block, and a cheap backlog, from the start: so the market is read the same way."""
     story.fund(100_000)
+    story.market(50)
     story.chain.fill_mempool(rate=2, blocks=2)
     story.settle()
 
