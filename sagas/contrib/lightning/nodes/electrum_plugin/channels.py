@@ -7,6 +7,7 @@ from typing import Any
 from electrum.bitcoin import DummyAddress, address_to_scripthash, make_op_return
 from electrum.interface import GracefulDisconnect
 from electrum.lnchannel import ChannelState
+from electrum.lntransport import ConnStringFormatError
 from electrum.lnutil import MIN_FUNDING_SAT
 from electrum.transaction import PartialTxOutput
 from electrum.wallet import get_locktime_for_new_transaction
@@ -15,6 +16,7 @@ from .base import Record, Refused
 from .coins import Reserving, to_output
 
 PEER_TIMEOUT = 15
+REDIAL_TIMEOUT = 5
 _turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
 
@@ -63,8 +65,13 @@ class Channels(Reserving):
 
     async def forget(self, key: str) -> None:
         async with _turns[key]:
-            point = self._load(key).get("channel_point")
+            record = self._load(key)
+            point = record.get("channel_point")
             if channel := point and self._lightning.channel_by_txo(point):
+                if request := record.get("request"):
+                    # It is told only once, and Electrum is slow to redial after a break.
+                    with contextlib.suppress(ConnectionError, ConnStringFormatError):
+                        await self._connected(request["peer"], REDIAL_TIMEOUT)
                 await self._drop(channel)
             self._unfreeze(key, for_good=True)
 
@@ -75,9 +82,9 @@ class Channels(Reserving):
         if channel.get_state() < ChannelState.FORCE_CLOSING:
             await self._lightning.force_close_channel(channel.channel_id)
 
-    async def _connected(self, address: str) -> Any:
+    async def _connected(self, address: str, seconds: int = PEER_TIMEOUT) -> Any:
         peer = await self._lightning.lnpeermgr.add_peer(address)
-        await asyncio.wait([peer.initialized], timeout=PEER_TIMEOUT)
+        await asyncio.wait([peer.initialized], timeout=seconds)
         if not peer.is_initialized():
             raise ConnectionError(f"The peer {address} cannot be reached.")
         return peer
