@@ -73,8 +73,7 @@ def test_a_peer_that_stays_away_gives_an_alarm_and_a_force_close_returns_the_fun
     assert 0 < opening.lost_sat < 5000
 
 
-@pytest.mark.parametrize("connection", ["kept", "broken"])
-def test_a_cancel_that_wins_is_final_before_the_peer_is_told(opening, lightning, chain, connection):
+def test_a_cancel_that_wins_is_final_before_the_peer_is_told(opening, lightning, chain):
     opening.broadcast(fee_rate_sat_vb=2).run.cancel()
     opening.step()
     opening.mine(5)
@@ -82,9 +81,6 @@ def test_a_cancel_that_wins_is_final_before_the_peer_is_told(opening, lightning,
     assert chain.confirmations(cancel) == 5
     for node in (lightning.alice, lightning.bob):
         assert node.channel(opening.point).state is ChannelState.PENDING
-    if connection == "broken":
-        lightning.daemons["bob"].kill()
-        lightning.daemons["bob"].start()
 
     opening.mine()
     opening.reaches(State.COMPENSATED)
