@@ -2,12 +2,10 @@
 
 import pytest
 
-from tests.coordinator.story import Story
+from tests.coordinator.story import FREE, Story
 from txcoord.engine.reminders import EVERY_BLOCKS
-from txcoord.testing import P2A, wait_until
+from txcoord.testing import wait_until
 from txcoord.testing.wallet import random_address
-
-FREE = {"fee": 0, "anchor": P2A, "anchor_value": 0, "version": 3}
 
 
 def test_a_second_dust_output_is_named_as_the_cause_and_buys_no_speedup(coordinator, chain):

@@ -4,9 +4,9 @@ import time
 
 import pytest
 
+from tests.coordinator.story import FREE
 from txcoord import InvalidTransaction
 from txcoord.models import Transaction
-from txcoord.testing import P2A
 from txcoord.testing.wallet import Coin, Key
 
 SECONDS = 1 << 22
@@ -266,7 +266,7 @@ def test_descendants_leave_their_ancestor_a_place_for_its_speedup(story, chain, 
 @pytest.mark.parametrize(
     ("shape", "blocks"),
     [
-        pytest.param({"fee": 0, "anchor": P2A, "anchor_value": 0, "version": 3}, 3, id="version 3"),
+        pytest.param(FREE, 3, id="version 3"),
         pytest.param({"sequence": 2}, 5, id="relative locks"),
     ],
 )

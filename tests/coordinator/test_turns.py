@@ -17,28 +17,19 @@ def test_more_free_parents_than_coins_take_turns_in_time(story, chain):
     assert all(map(chain.confirmations, parents))
 
 
-@pytest.mark.parametrize("shape", [FREE, {}], ids=["free", "ordinary"])
-def test_a_patient_parent_frees_the_only_coin_for_a_deadline(story, chain, shape):
+@pytest.mark.parametrize(
+    ("shape", "urgent_terms"),
+    [(FREE, {"shape": FREE}), ({}, {"shape": FREE}), (FREE, {"budget": 50_000})],
+    ids=["free for free", "ordinary for free", "free for ordinary"],
+)
+def test_a_patient_parent_frees_the_only_coin_for_a_deadline(story, chain, shape, urgent_terms):
     story.fund(150_000)
     story.market(2, blocks=12)
     story.market(20)
     patient = story.submit(shape=shape, deadline=chain.height + 10)
     story.settle()
     assert story.child_of(patient)
-    urgent = story.submit(shape=FREE, deadline=chain.height + 3)
-    story.settle()
-    story.market(20, blocks=3)
-    assert story.state(urgent) == "confirmed"
-
-
-def test_a_patient_free_parent_frees_the_only_coin_for_an_ordinary_one(story, chain):
-    story.fund(150_000)
-    story.market(2, blocks=12)
-    story.market(20)
-    patient = story.submit(shape=FREE, deadline=chain.height + 10)
-    story.settle()
-    assert story.child_of(patient)
-    urgent = story.submit(deadline=chain.height + 3, budget=50_000)
+    urgent = story.submit(deadline=chain.height + 3, **urgent_terms)
     story.settle()
     story.market(20, blocks=3)
     assert story.state(urgent) == "confirmed"

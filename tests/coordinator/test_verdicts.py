@@ -99,11 +99,14 @@ def garble(reply):
     return [*map(garble, reply)] if isinstance(reply, list) else reply
 
 
+def garbled(rpc, calls, try_batch=Rpc.try_batch):
+    return garble(try_batch(rpc, calls))
+
+
 def test_a_package_and_a_dry_run_get_their_verdicts_whatever_the_node_says(
     story, coordinator, chain, monkeypatch
 ):
-    try_batch = Rpc.try_batch
-    monkeypatch.setattr(Rpc, "try_batch", lambda rpc, calls: garble(try_batch(rpc, calls)))
+    monkeypatch.setattr(Rpc, "try_batch", garbled)
     story.fund(150_000)
     free = story.submit(shape=FREE, deadline=chain.height + 1)
     story.settle()
@@ -116,9 +119,6 @@ def test_a_package_and_a_dry_run_get_their_verdicts_whatever_the_node_says(
 def test_each_cause_gets_its_own_verdict_whatever_the_node_says(
     story, coordinator, chain, monkeypatch, words
 ):
-    def garbled(rpc, calls, try_batch=Rpc.try_batch):
-        return garble(try_batch(rpc, calls))
-
     if words == "nonsense":
         monkeypatch.setattr(Rpc, "try_batch", garbled)
     # A raised floor would hide the other causes, so it comes last.

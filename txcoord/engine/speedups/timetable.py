@@ -31,6 +31,7 @@ def bring_forward(wallet: Wallet, summaries: Sequence[Any]) -> dict[str, int]:
     rows = {row.txid: row for row in summaries if row.anchor is not None}
     if not rows:
         return {}
+    short = [row for row in rows.values() if _own_rate(row) < rules.market]
     sooner: dict[str, int] = {}
 
     def need(heights: Mapping[str, int]) -> None:
@@ -42,7 +43,6 @@ def bring_forward(wallet: Wallet, summaries: Sequence[Any]) -> dict[str, int]:
                 sooner[txid] = heights[txid]
 
     def underpaying() -> list[tuple[Any, int]]:
-        short = (row for row in rows.values() if _own_rate(row) < rules.market)
         due = ((row, sooner.get(row.txid, row.deadline)) for row in short)
         return [(row, deadline) for row, deadline in due if deadline is not None]
 

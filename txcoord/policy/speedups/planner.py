@@ -1,13 +1,14 @@
 """Serve the parents that pay too little, the earliest deadline first, for the least fee."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import islice
 
 from txcoord.policy.mempool import Graph
 from txcoord.policy.speedups.drafts import Drafter, Lane, lanes_of, open_change
 from txcoord.policy.speedups.quotes import SEPARATE_CHILD_VSIZE, Quote, Quoter, real_rise
-from txcoord.policy.speedups.values import Child, Decision, Draft, Parent, Plan, Purse, Rules
+from txcoord.policy.speedups.values import Child, Coin, Decision, Draft, Parent, Plan, Purse, Rules
 from txcoord.policy.units import FeeRate, Sats, fee_for, rate_of
 from txcoord.policy.vocabulary import Obstacle, Purpose
 
@@ -227,7 +228,7 @@ class _Planner:
         """Where lanes are seen to be short, more change outputs are the cheapest way to more."""
         served = self._served(plan)
         others_wait = any(txid not in served and txid not in self.lane_of for txid in queue)
-        stuck = {coin for child in self._stuck() for coin in child.change}
+        stuck = self._stuck_change
         is_short = (
             plan.draft.purpose == Purpose.FOLLOW_ON
             or (others_wait and self._takes_last_coin(plan))
@@ -241,13 +242,16 @@ class _Planner:
         outputs = min(missing, sum(plan.change) // self.rules.min_lane) if is_short else 1
         return replace(plan.draft, outputs=max(1, outputs))
 
-    def _stuck(self) -> Iterator[Child]:
-        """Speedups whose coins stay locked until the market falls, since nobody pays for more."""
+    @cached_property
+    def _stuck_change(self) -> set[Coin]:
+        """Coins that stay locked until the market falls, since nobody pays for more."""
+        stuck: set[Coin] = set()
         for child in self.children.values():
             if not child.upkeep and self.graph.mining_rate(child.txid) < self.rules.market:
                 waiting = (self.parents[txid] for txid in child.parents if txid in self.parents)
                 if not any(map(self._can_pay_the_market, waiting)):
-                    yield child
+                    stuck.update(child.change)
+        return stuck
 
     def _can_pay_the_market(self, parent: Parent) -> bool:
         return self._affordable(parent, SEPARATE_CHILD_VSIZE) >= self.rules.market
