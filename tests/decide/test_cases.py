@@ -4,6 +4,8 @@ A plain request has 200 vB and pays 200 sat. A child on one anchor has 168 vB. A
 20 sat/vB, the two together need 7,360 sat, of which the child pays 7,160.
 """
 
+from dataclasses import replace
+
 import pytest
 
 from tests.decide.snapshots import DUST, OUTPUT_WEIGHT, GoingRate, Scene, txid
@@ -47,6 +49,13 @@ def pinned(scene, descendants=24):
     scene.request("a").stranger("s0", 100, 100, ["a"])
     for number in range(1, descendants):
         scene.stranger(f"s{number}", 100, 100, [f"s{number - 1}"])
+    return scene
+
+
+def jumped():
+    """The last block took 60 sat/vB after five at 2, and the mempool says nothing."""
+    scene = funded().market(2, 60)
+    scene.snapshot = replace(scene.snapshot, market=replace(scene.snapshot.market, mempool=None))
     return scene
 
 
@@ -195,6 +204,11 @@ CASES = {
     "a package replaces a stuck child at once": (
         funded().request("a", budget=900, truc=True).child("c", ["a"], 900).request("b", **FREE),
         [("cpfp", 7360)],
+        {},
+    ),
+    "after a jump, it replaces the child of one that cannot follow": (
+        jumped().request("a", budget=3000).child("c", ["a"], 3000).request("b", due_in=1, **FREE),
+        [("cpfp", 22_080)],
         {},
     ),
     "one coin is split for many TRUC parents": (

@@ -178,7 +178,11 @@ class Oracle:
         return scripts == [self.network.output(tx.spends[0])[1]] != [self.funding_script]
 
     def _moves_only_funding(self, tx):
-        return all(map(self._is_our_coin, tx.spends))
+        def is_collected(outpoint):
+            is_mined = outpoint[:64] in self.network.mined
+            return is_mined and self.network.output(outpoint)[1] == self.anchor_script
+
+        return all(self._is_our_coin(each) or is_collected(each) for each in tx.spends)
 
     def _frees_a_coin(self, tx):
         """It pays only to the funding, and takes a coin back from an earlier speedup."""

@@ -5,12 +5,16 @@ import os
 import pytest
 
 from tests.faults.sequences import Sequence, draw_settings
+from txcoord.policy.bumping import portions
 
 FIRST_SEED = int(os.environ.get("MODEL_FIRST_SEED", "1"))
 SEQUENCES = int(os.environ.get("MODEL_SEQUENCES", "8"))
 
 
 @pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + SEQUENCES))
-def test_a_random_sequence_keeps_every_invariant_and_ends(new_world, seed):
+def test_a_random_sequence_keeps_every_invariant_and_ends(new_world, seed, monkeypatch):
+    if seed % 4 == 0:  # A few transactions are then cut into portions, as thousands would be.
+        monkeypatch.setattr(portions, "LEAST_PORTION", 3)
+        monkeypatch.setattr(portions, "REQUESTS_PER_PLAN", 1)
     with new_world(seed, **draw_settings(seed)) as world:
         print(f"seed {seed}:", dict(Sequence(world, seed).run()))

@@ -93,6 +93,8 @@ class Pass(ChainView):
         """Whether it leaves work that the next poll should try again."""
         self.has_sent = False
         """Whether it has added to the mempool."""
+        self.unseen_due: int | None = None
+        """If it leaves new transactions for the next pass, the earliest deadline among them."""
         self.agenda = Agenda.read()
         """As of the view's tip. What a caller adds later starts the next pass."""
         self._broadcasters = list(services.broadcasters)

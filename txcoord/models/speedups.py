@@ -1,5 +1,7 @@
 """The transactions that the coordinator builds and pays for."""
 
+from functools import cached_property
+
 from django.db import models
 from django.db.models import Q
 from django.utils import timezone
@@ -58,6 +60,11 @@ class Speedup(models.Model):
 
     def __str__(self) -> str:
         return self.txid
+
+    @cached_property
+    def amounts(self) -> dict[str, int]:
+        """The part of its fee that each transaction bears, by txid."""
+        return {share.txid: share.amount for share in self.shares.all()}
 
     @property
     def spends(self) -> list[str]:

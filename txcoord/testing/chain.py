@@ -169,8 +169,7 @@ class Chain:
             chosen = self._best_packages(rate)
             room = min(self.block_weight, ROOM_BESIDE_COINBASE) - sum(chosen.values())
             padding = min((room - SMALLEST_WEIGHT) // 4 - 13, LARGEST_SCRIPT)
-            # Too large an OP_RETURN for the mempool, so a reorg does not bring the filler back.
-            filler = [self._filler_tx(rate, [(b"\x6a" * padding, 0)])] if padding > 0 else []
+            filler = [self._filler_tx(rate, [(_data_script(padding), 0)])] if padding > 0 else []
             self.mine_only(*chosen, *filler)
 
     def _best_packages(self, rate: Rate) -> dict[str, int]:
@@ -239,6 +238,12 @@ class Chain:
 
 def _txid(tx: Tx | str) -> str:
     return tx if isinstance(tx, str) else tx.txid
+
+
+def _data_script(size: int) -> bytes:
+    """No mempool takes a second OP_RETURN, so a reorg does not bring its transaction back."""
+    data = bytes(max(0, size - 7))
+    return (b"\x6a\x6a\x4e" + len(data).to_bytes(4, "little") + data)[:size]
 
 
 def _raw(tx: Tx | str) -> str:

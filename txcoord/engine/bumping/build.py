@@ -1,6 +1,7 @@
 """Decide, then build and save the speedups that are planned. Nothing is sent here."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from txcoord.api import events
 from txcoord.engine import bulk
@@ -14,10 +15,12 @@ from txcoord.engine.funding import speedups
 from txcoord.engine.transactions import versions
 from txcoord.engine.transactions.revisions import lock_unrevised
 from txcoord.errors import SignerError
-from txcoord.models import Input, Share, Speedup, Version, Withdrawal
+from txcoord.models import Input, Share, Speedup, Transaction, Version, Withdrawal
 from txcoord.policy.bumping.decide import decide
 from txcoord.policy.bumping.decision import Decision, Plan
 from txcoord.policy.bumping.demand import select_bump_candidates
+from txcoord.policy.bumping.portions import Portion, portions
+from txcoord.policy.bumping.snapshot import Snapshot
 from txcoord.policy.market import market_rate
 from txcoord.policy.states import (
     CALLER_PAID,
@@ -36,49 +39,76 @@ def build_speedups(run: Pass) -> None:
     reader, signers = Reader(run, run.state), Signers(run)
     overview = reader.overview()
     run.state.market_rate = market_rate(overview.market)
-    subjects = reader.subjects(list(select_bump_candidates(overview, run.policy).demands))
+    selection = select_bump_candidates(overview, run.policy)
+    for portion in portions(overview, selection, run.unseen_due):
+        if _serve(run, reader, signers, overview, portion):
+            return
+
+
+def _serve(
+    run: Pass, reader: Reader, signers: Signers, overview: Snapshot, portion: Portion
+) -> bool:
+    """Return whether that is enough for this pass."""
+    subjects = reader.subjects(portion.ids)
     if subjects:
         with run.write():  # One that a caller is changing must not hold up its batch.
             steady = lock_unrevised(run, (each.row for each in subjects))
         subjects = [each for each in subjects if each.row.id in steady]
-    before = {each.row.txid: obstacles.recorded(each.row) for each in subjects}
+    rows = [each.row for each in subjects]
+    before = {row.txid: obstacles.recorded(row) for row in rows}
+    learns_a_rate = any(row.own_rate is None and not row.is_unsent for row in rows)
+    overview = replace(overview, unread=portion.unread, is_partial=portion.leaves_some)
     snapshot = reader.with_details(overview, subjects, signers)
     if snapshot is None:
         run.more = True
-        return
+        return True
     run.lease.keep()
     decision = decide(snapshot, run.policy)
+    gets_on = learns_a_rate or any(plan.served for plan in decision.plans)
+    if not portion.can_decide(decision) or (portion.leaves_some and not gets_on):
+        return False
 
     by_id = {each.row.txid: each for each in subjects}
     bench = Workbench(signers, by_id, reader.scripts, reader.change_script)
-    for plan in decision.plans:
-        _carry_out(run, bench, plan, decision)
+    saved = [_carry_out(run, bench, plan, decision) for plan in decision.plans]
     signers.report()
-    obstacles.record(run, snapshot, decision, [each.row for each in subjects], before)
+    obstacles.record(run, snapshot, decision, rows, before)
+    run.more |= portion.leaves_some and learns_a_rate
+    return any(saved) or learns_a_rate or not portion.leaves_some
 
 
-def _carry_out(run: Pass, bench: Workbench, plan: Plan, decision: Decision) -> None:
+def _carry_out(run: Pass, bench: Workbench, plan: Plan, decision: Decision) -> bool:
+    """Return whether it is saved."""
     try:
         built = _build(run, bench, plan)
     except CannotBuild as refusal:
         _leave_undecided(decision, plan)
         _set_aside(run, bench.subjects, plan, refusal)
-        return
+        return False
     except SignerError:
         decision.obstacles.update(dict.fromkeys(plan.payers, Obstacle.SIGNER))
         if plan.withdrawal:
             decision.withdrawal_obstacles[plan.withdrawal] = Obstacle.SIGNER
-        row = bench.subjects[plan.payers[0]].row if plan.purpose in CALLER_PAID else None
-        if row and not set(row.ways_to_pay) <= {Purpose.SIGNED_AGAIN, Purpose.CHANGE_CHILD}:
-            bench.signers.rest_for_a_pass(row.options.signer or "")
-        return
+        row = bench.subjects[plan.payers[0]].row if plan.payers else None
+        needed = _signer_for(row, plan.purpose) if row else FUNDING
+        has_other_way = row and any(_signer_for(row, way) != needed for way in row.ways_to_pay)
+        if needed is not None and (has_other_way or decision.is_cut_short):
+            bench.signers.rest_for_a_pass(needed)
+        return False
     with run.write():
         # A caller may have lowered a budget or abandoned one since it was planned.
         rows = [bench.subjects[each].row for each in {*plan.served, *plan.anchors}]
-        if len(lock_unrevised(run, rows)) == len(rows):
+        if is_steady := len(lock_unrevised(run, rows)) == len(rows):
             save(run, bench.subjects, plan, built)
         else:
             _leave_undecided(decision, plan)
+    return is_steady
+
+
+def _signer_for(row: Transaction, purpose: Purpose) -> str | None:
+    if purpose == Purpose.PRESIGNED:
+        return None
+    return row.options.signer if purpose in CALLER_PAID else FUNDING
 
 
 def _build(run: Pass, bench: Workbench, plan: Plan) -> Built:

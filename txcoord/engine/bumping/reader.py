@@ -7,7 +7,7 @@ from typing import Any
 
 from django.db.models import F, Q
 
-from txcoord.engine.bumping.signers import Signers
+from txcoord.engine.bumping.signers import FUNDING, Signers
 from txcoord.engine.bumping.ways import WAYS
 from txcoord.engine.bumping.ways.base import Subject
 from txcoord.engine.chain.market import observe_market
@@ -17,6 +17,7 @@ from txcoord.engine.transactions import versions
 from txcoord.models import DUE_HEIGHT, ChainState, Input, Transaction, Version
 from txcoord.policy.bumping import snapshot as values
 from txcoord.policy.bumping.snapshot import Details, Request, Rules, Snapshot
+from txcoord.policy.bumping.strategies import STRATEGIES
 from txcoord.policy.mempool import Entry
 from txcoord.policy.relay import TRUC
 from txcoord.policy.states import (
@@ -34,6 +35,7 @@ from txcoord.signing import input_weight
 
 ANY_SCRIPT = bytes([0, 20]) + bytes(20)
 """With no key there are no coins, and any script serves to price what is missing."""
+_FUNDED_WAYS = [way for way, each in STRATEGIES.items() if each.uses_funding]
 _COLUMNS = (
     "txid",
     "base_txid",
@@ -162,7 +164,9 @@ class Reader:
         spenders = view.spenders([*outputs, *contested])
         parents = {row.txid: frozenset(map(txid_of, row.spends)) & view.mempool for row in unsent}
         live = {each.txid for each in snapshot.speedups if each.state == SpeedupState.IN_MEMPOOL}
-        present = live.union(row.working_txid for row in rows if row.txid not in parents)
+        present = (live - snapshot.unread).union(
+            r.working_txid for r in rows if r.txid not in parents
+        )
         mempool = view.node.mempool_relatives(
             present.union(spenders.values(), *parents.values()), view.tip
         )
@@ -205,6 +209,9 @@ class Reader:
                 each for each in subjects if set(way.purposes) & set(_ways(each.row.ways))
             ]:
                 way.describe(users, signers)
+        if signers and signers.is_resting(FUNDING):
+            for subject in subjects:
+                subject.blocked |= dict.fromkeys(_FUNDED_WAYS, Obstacle.SIGNER)
         txids = [each.row.working_txid for each in replaceable]
         children = Input.objects.filter(parent_txid__in=txids, managed=True)
         built_on = set(

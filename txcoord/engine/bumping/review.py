@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from django.db.models import prefetch_related_objects
+
 from txcoord.api import events
 from txcoord.engine import bulk
 from txcoord.engine.context import Pass
@@ -59,6 +61,7 @@ def review_speedups(run: Pass) -> None:
 
 def note_entered(notes: Notes, rows: Sequence[Speedup]) -> None:
     """Tell of these speedups, and count as served the bumps that they were built for."""
+    prefetch_related_objects(rows, "shares")
     speedups.announce(notes, rows)
     for share in (share for row in rows for share in row.shares.all() if share.bumps):
         asked = Transaction.objects.filter(txid=share.txid, bumps_served__lt=share.bumps)

@@ -44,8 +44,7 @@ def broadcast_speedups(run: Pass) -> None:
 
 def _broadcast(run: Pass, row: Speedup) -> bool:
     """Return whether it has put a version of a transaction into the mempool."""
-    txids = [share.txid for share in row.shares.all()]
-    served = list(Transaction.objects.filter(txid__in=txids).order_by("id"))
+    served = list(Transaction.objects.filter(txid__in=row.amounts).order_by("id"))
     own_versions = list(Version.objects.filter(txid=row.txid)) if row.purpose in VERSIONS else []
     # The node is asked right before the send, so that a block which has mined a parent stops it.
     why = _outdated(run, row, served)
@@ -138,7 +137,7 @@ def _why_not(
         return "One of its coins is gone."
     if balances.claimed(set(row.spends) - set(row.inputs) if own_versions else row.spends):
         return "A managed transaction spends one of its inputs."
-    if len(served) < len(row.shares.all()) or any(each.abandoned for each in served):
+    if len(served) < len(row.amounts) or any(each.abandoned for each in served):
         return "A transaction that it serves no longer needs it."
     for each in served:
         may_go_along = row.one_parent_one_child or row.purpose not in CHILDREN

@@ -49,10 +49,11 @@ class Signers:
         return bool(until)
 
     def rest_for_a_pass(self, name: str) -> None:
-        """Let the next pass turn to the other ways to pay."""
-        until, message = self._down[name]
-        self._down[name] = (until or 1, message)
-        self.run.more = True
+        """Let the next pass turn to the other ways to pay, and to the other requests."""
+        if name in self._down:
+            until, message = self._down[name]
+            self._down[name] = (until or 1, message)
+            self.run.more |= not until
 
     @contextmanager
     def asking(self, name: str, *, proves_health: bool = True) -> Iterator[None]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from django.db.models import F, IntegerField, Value
-from django.db.models.functions import Least
+from django.db.models.functions import Coalesce, Least
 
 from txcoord.engine import bulk
 from txcoord.engine.chain import digests, spends, sync, watches
@@ -13,6 +13,7 @@ from txcoord.engine.context import Pass
 from txcoord.engine.funding import ledger
 from txcoord.engine.transactions import parents, versions
 from txcoord.models import (
+    DUE_HEIGHT,
     Coin,
     Input,
     Sighting,
@@ -24,10 +25,12 @@ from txcoord.models import (
     Withdrawal,
 )
 from txcoord.node import BlockUnavailable, ScannedBlock
+from txcoord.policy.bumping.portions import portion_size
 from txcoord.policy.states import UNCONFIRMED, AlarmCode, Origin, Wait, WatchKind
 from txcoord.rawtx import Tx, txid_of
 
 CHUNK = 1000
+NEVER = 10**9
 PROBED_OUTPUTS = 100
 SHARED_SCAN_BLOCKS = 288
 
@@ -57,9 +60,10 @@ def index_new(run: Pass) -> None:
 def look_back(run: Pass) -> None:
     agenda = run.agenda
     if agenda.new_transactions:
-        new = Transaction.objects.filter(probed=False, indexed=True).order_by("id")
-        while rows := list(new.only("base_txid", "spends")[:CHUNK]):
-            _probe_transactions(run, rows)
+        ids = _take_a_portion(run)
+        for start in range(0, len(ids), CHUNK):
+            rows = Transaction.objects.filter(id__in=ids[start : start + CHUNK])
+            _probe_transactions(run, list(rows.only("base_txid", "spends")))
     if agenda.new_coins:
         _probe_coins(run)
     if agenda.new_watches:
@@ -72,6 +76,27 @@ def look_back(run: Pass) -> None:
     was_stuck = AlarmCode.BLOCKS_MISSING in run.alarms
     if agenda.scans or agenda.new_transactions or agenda.new_watches or was_stuck:
         _rescan(run)
+
+
+def _take_a_portion(run: Pass) -> list[int]:
+    """Return the new transactions for this pass, oldest first. Of a burst, the most urgent."""
+    new = Transaction.objects.filter(probed=False, indexed=True)
+    by_urgency = new.annotate(
+        due=Coalesce(DUE_HEIGHT, NEVER, output_field=IntegerField())
+    ).order_by("due", "id")
+    rows = list(by_urgency.values_list("id", "txid", "base_txid", "attempted", "due", named=True))
+    left = rows[portion_size(0) :]
+    if left:
+        left = rows[portion_size(Transaction.objects.filter(state__in=UNCONFIRMED).count()) :]
+        # A graph comes in whole, since a child without its parent would be searched for in blocks.
+        links = Input.objects.filter(
+            managed=True, txid__in=new.values("txid"), parent_txid__in=new.values("base_txid")
+        )
+        linked = {txid for link in links.values_list("txid", "parent_txid") for txid in link}
+        left = [r for r in left if not r.attempted and linked.isdisjoint((r.txid, r.base_txid))]
+    if left:
+        run.more, run.unseen_due = True, left[0].due
+    return sorted({row.id for row in rows} - {row.id for row in left})
 
 
 def _probe_transactions(run: Pass, rows: Sequence[Transaction]) -> None:

@@ -7,6 +7,7 @@ from functools import partial, reduce
 from operator import or_
 
 from django.db.models import Exists, OuterRef, Q, QuerySet, Sum
+from django.db.models.expressions import RawSQL
 from django.db.models.functions import Now
 
 from txcoord.conf import Settings
@@ -45,6 +46,12 @@ MAX_COINS = 1000
 """Only the largest this many are looked at. Merging brings the rest into view."""
 USES_FUNDING = reduce(
     or_, (Q(ways__contains=w) for w, each in STRATEGIES.items() if each.uses_funding)
+)
+# A row for each share would cost more than all the rest of a pass.
+_AMOUNTS = RawSQL(
+    "SELECT coalesce(json_object_agg(txid, amount ORDER BY id), '{}') FROM txcoord_share "
+    "WHERE speedup_id = txcoord_speedup.id",
+    (),
 )
 
 
@@ -116,7 +123,7 @@ def allowances(
     """Describe each account that has a daily limit of its own."""
     if not limits:
         return ()
-    payers = Intent.objects.filter(txid__in={s.txid for row in speedups for s in row.shares.all()})
+    payers = Intent.objects.filter(txid__in={txid for row in speedups for txid in row.amounts})
     accounts = dict(payers.values_list("txid", "account")) | {row.txid: row.account for row in rows}
     final = LedgerEntry.objects.filter(
         kind=Booking.FEE, booked_at__gte=Now() - DAY, height__lte=final_height
@@ -133,7 +140,7 @@ def allowances(
 def open_speedups() -> list[Speedup]:
     """Return them oldest first, so that each comes after those whose change it spends."""
     rows = Speedup.objects.filter(state__in=SPEEDUP_OPEN).defer("raw").order_by("id")
-    return list(rows.prefetch_related("shares").select_related("withdrawal"))
+    return list(rows.annotate(amounts=_AMOUNTS).select_related("withdrawal"))  # type: ignore[no-redef]
 
 
 def speedup_value(
@@ -150,7 +157,7 @@ def speedup_value(
         funding=tuple(coin(*pair) for pair in row.funding),
         parents=tuple(row.parent_txids),
         change=tuple(coin(*pair) for pair in row.change),
-        shares={share.txid: share.amount for share in row.shares.all()},
+        shares=row.amounts,
         one_parent_one_child=row.one_parent_one_child,
         withdrawal=row.withdrawal.key if row.withdrawal else None,
     )
@@ -186,7 +193,7 @@ def commitments(
     offered: Counter[str] = Counter()
     for row in speedups:
         if row.state == SpeedupState.IN_MEMPOOL:
-            offered.update({share.txid: share.amount for share in row.shares.all()})
+            offered.update(row.amounts)
     alive = Transaction.objects.filter(
         USES_FUNDING, state__in=UNCONFIRMED, abandoned=False, conflict_height__isnull=True
     )

@@ -1,6 +1,7 @@
 """Funding coins and the ledger. They change together, so the ledger always adds up to the coins."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from itertools import count
 
 from django.db.models import Max
 
@@ -13,7 +14,7 @@ from txcoord.engine.notifications import Notes
 from txcoord.models import Coin, Deposit, LedgerEntry, Speedup, Version, Withdrawal
 from txcoord.node import MinedTx, ScannedBlock
 from txcoord.policy.states import CALLER_PAID, AlarmCode, Booking
-from txcoord.rawtx import Outpoint
+from txcoord.rawtx import BlockTx, Outpoint
 
 
 def end_of_queue() -> int:
@@ -38,10 +39,7 @@ def record_receipts(run: Pass, notes: Notes, blocks: Sequence[ScannedBlock]) -> 
     )
     for header, transactions in blocks:
         for tx in transactions:
-            change = {}
-            if speedup := speedups.get(tx.txid):
-                _book_speedup(speedup, MinedTx(header, tx))
-                change = dict(speedup.change)
+            change = dict(speedups[tx.txid].change) if tx.txid in speedups else {}
             for vout, output in enumerate(tx.outputs):
                 is_deposit = output.script in funding_scripts and f"{tx.txid}:{vout}" not in change
                 if is_deposit and output.amount >= run.settings.min_funding:
@@ -54,6 +52,8 @@ def record_receipts(run: Pass, notes: Notes, blocks: Sequence[ScannedBlock]) -> 
                         },
                     )
                     book_deposit(notes, coin, header.height, coinbase=not tx.spends)
+        if mined := [(speedups[tx.txid], tx) for tx in transactions if tx.txid in speedups]:
+            _book_speedups(mined, header.height)
 
 
 def book_deposit(notes: Notes, coin: Coin, height: int, *, coinbase: bool) -> None:
@@ -76,39 +76,47 @@ def in_accounts(entries: Iterable[LedgerEntry]) -> list[LedgerEntry]:
 
 
 def book_contribution(reference: str, txid: str, fee: int, height: int) -> None:
-    """Book a fee that came from the caller's own coins, which leaves the funding as it was."""
-    bulk.insert_new(
-        in_accounts(
-            LedgerEntry(kind=kind, amount=amount, reference=reference, txid=txid, height=height)
-            for kind, amount in ((Booking.CONTRIBUTION, fee), (Booking.FEE, -fee))
-        )
-    )
+    bulk.insert_new(in_accounts(_contribution(reference, txid, fee, height)))
 
 
-def _book_speedup(speedup: Speedup, found: MinedTx) -> None:
-    height = found.header.height
-    if speedup.purpose in CALLER_PAID:
-        for share in speedup.shares.filter(amount__gt=0):
-            book_contribution(speedup.txid, share.txid, share.amount, height)
-        return
-    positions = dict(
-        Coin.objects.filter(outpoint__in=speedup.spends).values_list("outpoint", "position")
-    )
-    Coin.objects.filter(outpoint__in=positions).update(spent_height=height)
-    for outpoint, amount in speedup.change:
-        Coin.objects.update_or_create(
-            outpoint=outpoint,
-            defaults={"height": height, "probed": True},
-            create_defaults={
-                "height": height,
-                "amount": amount,
-                "script": found.tx.outputs[Outpoint.parse(outpoint).vout].script.hex(),
+def _contribution(reference: str, txid: str, fee: int, height: int) -> Iterator[LedgerEntry]:
+    """A fee that came from the caller's own coins leaves the funding as it was."""
+    for kind, amount in ((Booking.CONTRIBUTION, fee), (Booking.FEE, -fee)):
+        yield LedgerEntry(kind=kind, amount=amount, reference=reference, txid=txid, height=height)
+
+
+def _book_speedups(mined: Sequence[tuple[Speedup, BlockTx]], height: int) -> None:
+    """Book our transactions of one block, in its order. One may spend another's change."""
+    spent = [outpoint for speedup, _ in mined for outpoint in speedup.spends]
+    made = [outpoint for speedup, _ in mined for outpoint, _ in speedup.change]
+    coins = Coin.objects.in_bulk([*spent, *made], field_name="outpoint")
+    known, new_positions = list(coins.values()), count(end_of_queue())
+    entries: list[LedgerEntry] = []
+    for speedup, tx in mined:
+        if speedup.purpose in CALLER_PAID:
+            for txid, amount in speedup.amounts.items():
+                entries += _contribution(speedup.txid, txid, amount, height) if amount else ()
+            continue
+        entries += _movements(speedup, coins, height)
+        for outpoint in coins.keys() & speedup.spends:
+            coins[outpoint].spent_height = height
+        for outpoint, amount in speedup.change:
+            if outpoint not in coins:
+                script = tx.outputs[Outpoint.parse(outpoint).vout].script.hex()
                 # Change takes the place in the queue of what it was made from.
-                "position": positions.get(speedup.root) or end_of_queue(),
-            },
-        )
+                root = coins.get(speedup.root)
+                position = root.position if root else next(new_positions)
+                coins[outpoint] = Coin(
+                    outpoint=outpoint, amount=amount, script=script, position=position
+                )
+            coins[outpoint].height, coins[outpoint].probed = height, True
+    bulk.save_all(known, ["height", "spent_height", "probed"])
+    bulk.insert_new([coin for coin in coins.values() if coin.id is None])
+    bulk.insert_new(in_accounts(entries))
 
-    shares = {share.txid: share.amount for share in speedup.shares.all()} or {"": speedup.fee}
+
+def _movements(speedup: Speedup, coins: Container[str], height: int) -> list[LedgerEntry]:
+    shares = speedup.amounts or {"": speedup.fee}
     taken = sum(amount for _, amount in (*speedup.funding, *speedup.anchors))
     paid_out = taken - speedup.fee - sum(amount for _, amount in speedup.change)
     entries = [
@@ -116,18 +124,16 @@ def _book_speedup(speedup: Speedup, found: MinedTx) -> None:
         *(
             (Booking.ANCHOR, amount, outpoint, Outpoint.parse(outpoint).txid)
             for outpoint, amount in speedup.anchors
-            if outpoint not in positions
+            if outpoint not in coins
         ),
         *((Booking.FEE, -amount, speedup.txid, txid) for txid, amount in shares.items()),
         (Booking.WITHDRAWAL, -paid_out, speedup.txid, ""),
     ]
-    LedgerEntry.objects.bulk_create(
-        in_accounts(
-            LedgerEntry(kind=kind, amount=amount, reference=reference, txid=txid, height=height)
-            for kind, amount, reference, txid in entries
-            if amount
-        )
-    )
+    return [
+        LedgerEntry(kind=kind, amount=amount, reference=reference, txid=txid, height=height)
+        for kind, amount, reference, txid in entries
+        if amount
+    ]
 
 
 def record_spending(run: Pass, notes: Notes, spenders: Mapping[str, MinedTx]) -> None:

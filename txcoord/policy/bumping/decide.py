@@ -6,24 +6,24 @@ from txcoord.policy.bumping import pricing, wallet_operations
 from txcoord.policy.bumping.decision import Decision, Plan, Quote
 from txcoord.policy.bumping.demand import reservations, select_bump_candidates
 from txcoord.policy.bumping.planning import SHARED, Demand, Planning
+from txcoord.policy.bumping.portions import most_plans
 from txcoord.policy.bumping.snapshot import Snapshot
 from txcoord.policy.bumping.strategies import STRATEGIES
 from txcoord.policy.bumping.strategies.base import Strategy
 from txcoord.policy.bumping.wallet import Wallet
 from txcoord.policy.fees import FeePolicy
 from txcoord.policy.market import market_rate
+from txcoord.policy.mempool import MAX_CHAIN
 from txcoord.policy.states import CHILDREN, VERSIONS, Obstacle
 from txcoord.policy.units import FeeRate, fee_for
 from txcoord.rawtx.sizes import TYPICAL_CHILD_VSIZE
 
-MAX_PLANS = 100
-"""A pass ends after this many, so that they are sent and new work is seen. The next goes on."""
 MAX_SHORTAGES = 30
 """Once this many in a row lack a coin or the money, the less urgent are taken to lack it too."""
 
 
 def decide(snapshot: Snapshot, policy: FeePolicy) -> Decision:
-    selection, wallet = select_bump_candidates(snapshot, policy), Wallet(snapshot)
+    selection, wallet = select_bump_candidates(snapshot, policy, snapshot.details), Wallet(snapshot)
     demands = {key: each for key, each in selection.demands.items() if key in snapshot.details}
     for key, demand in demands.items():
         demand.details = snapshot.details[key]
@@ -41,6 +41,7 @@ def decide(snapshot: Snapshot, policy: FeePolicy) -> Decision:
     ):
         planning.accept(split)
     _Planner(planning, decision).serve_all()
+    decision.is_cut_short = bool(planning.queue)
     if not snapshot.rules.may_spend:
         keys = (each.key for each in snapshot.withdrawals)
         decision.withdrawal_obstacles = dict.fromkeys(keys, Obstacle.PAUSED)
@@ -62,7 +63,11 @@ class _Planner:
         for key in sorted(targets, key=lambda key: self._rank(planning.demands[key], targets[key])):
             planning.queue[key] = targets[key]
 
-        while planning.queue and len(planning.plans) < MAX_PLANS:
+        # The pass ends then, so that its plans are sent and new work is seen. The next goes on.
+        limit = most_plans(len(planning.snapshot.requests))
+        while planning.queue and len(planning.plans) < limit:
+            if planning.plans and planning.snapshot.is_partial and len(planning.queue) < MAX_CHAIN:
+                return  # These few share their children with the next portion.
             demand = planning.demands[next(iter(planning.queue))]
             needs_funding = all(each.uses_funding for each in self.usable[demand.id])
             if planning.is_disturbed(demand):

@@ -60,3 +60,5 @@ class Decision:
     obstacles: dict[str, Obstacle | None] = field(default_factory=dict)
     """For each request that was decided: what keeps it under its offer, if anything."""
     withdrawal_obstacles: dict[str, Obstacle | None] = field(default_factory=dict)
+    is_cut_short: bool = False
+    """It has made all the plans that one pass may, and requests are left for the next."""

@@ -1,7 +1,7 @@
 """Ask the fee policy what each request should pay, and select the few that may need a speedup."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from functools import cache, partial
 
@@ -23,18 +23,30 @@ _SERVE_ONE = (Purpose.SIGNED_AGAIN, Purpose.PRESIGNED)
 class Selection:
     schedule: Schedule
     demands: dict[str, Demand] = field(default_factory=dict)
+    """The needy ones, and those that a plan for them could affect."""
+    needy: list[Demand] = field(default_factory=list)
+    """The requests that may need a speedup themselves."""
+    short_ids: set[str] = field(default_factory=set)
+    """Those of them that are known to pay less than their offer."""
     unblocked_ids: list[str] = field(default_factory=list)
     """The requests that had an obstacle, and pay enough now."""
 
 
-def select_bump_candidates(snapshot: Snapshot, policy: FeePolicy) -> Selection:
-    """Select the requests whose details are worth reading. This needs no details itself."""
+def select_bump_candidates(
+    snapshot: Snapshot, policy: FeePolicy, among: Container[str] | None = None
+) -> Selection:
+    """Select the requests whose details are worth reading. This needs no details itself.
+
+    With `among`, any other is looked at only to see whether its obstacle has gone.
+    """
     wallet, rules = Wallet(snapshot), snapshot.rules
     selection = Selection(make_schedule(wallet))
     offer = cache(partial(policy.offer, snapshot.market))
     cap = market_cap(snapshot.market, rules)
     sped_up: dict[str, Demand] = {}
     for request in snapshot.requests:
+        if among is not None and request.id not in among and not request.obstacle:
+            continue
         deadline = selection.schedule.deadlines.get(request.id, request.deadline)
         lifts_cap = request.deadline is not None and request.has_own_budget
         due = default_aim(request, rules) if deadline is None else deadline
@@ -46,7 +58,9 @@ def select_bump_candidates(snapshot: Snapshot, policy: FeePolicy) -> Selection:
         # A stranger's child that it has counted on may be gone.
         is_unsure |= bool(speedup) and due - rules.tip <= LAST_BLOCKS
         was_told = request.obstacle == Obstacle.NO_ANCHOR and not request.ways and deadline is None
-        if is_unsure or (demand.offer > paying and demand.may_bump and not was_told):
+        if demand.offer > paying and demand.may_bump and not was_told:
+            selection.short_ids.add(request.id)
+        if is_unsure or request.id in selection.short_ids:
             selection.demands[request.id] = demand
         elif speedup and speedup.purpose not in _SERVE_ONE:
             sped_up[request.id] = demand
@@ -54,6 +68,7 @@ def select_bump_candidates(snapshot: Snapshot, policy: FeePolicy) -> Selection:
             selection.unblocked_ids.append(request.id)
     # A plan may replace a speedup, or build on it, and so affect all that it serves.
     if selection.demands:
+        selection.needy = list(selection.demands.values())
         selection.demands |= sped_up
     return selection
 

@@ -9,7 +9,7 @@ from txcoord.policy.bumping.exposure import most_offered
 from txcoord.policy.bumping.limits import Reservation, SpendLimits, market_cap
 from txcoord.policy.bumping.snapshot import Details, Request
 from txcoord.policy.bumping.wallet import Wallet
-from txcoord.policy.market import lowest_rate, market_rate
+from txcoord.policy.market import highest_rate, lowest_rate, market_rate
 from txcoord.policy.mempool import Graph
 from txcoord.policy.states import CALLER_PAID, Obstacle
 from txcoord.policy.units import FeeRate
@@ -65,6 +65,9 @@ class Planning:
         self.graph = Graph(snapshot.mempool)
         self.market = market_rate(snapshot.market)
         self.next_block = snapshot.market.mempool or self.market
+        self.next_block_at_most = snapshot.market.mempool or highest_rate(snapshot.market)
+        self.lanes = [lane for lane in wallet.lanes if lane[0].txid not in snapshot.unread]
+        """The lanes that a plan may build on, or take back."""
         self.market_cap = market_cap(snapshot.market, snapshot.rules)
         self.limits = SpendLimits(wallet, self.market, reservations)
         self.missing_lanes = missing_lanes

@@ -266,12 +266,16 @@ class Snapshot:
     claimed: frozenset[str] = frozenset()
     """Outputs that a managed transaction spends, and that are therefore never ours to take."""
 
-    # These are read only for the requests that `select_bump_candidates` names.
+    # These are read only for a portion of the requests that `select_bump_candidates` names.
     details: Mapping[str, Details] = field(default_factory=dict)
     mempool: Mapping[str, Entry] = field(default_factory=dict)
     """The candidates and our speedups, with their relatives. Those that need a package too."""
     managed: Mapping[str, int | None] = field(default_factory=dict)
     """The deadline of each entry in `mempool` that is a transaction of the application."""
+    unread: frozenset[str] = frozenset()
+    """Our children whose parents are outside the portion. No plan may touch their lanes."""
+    is_partial: bool = False
+    """Whether requests outside the portion may need a speedup too."""
 
     def to_json(self) -> bytes:
         return TypeAdapter(Snapshot).dump_json(self, exclude_defaults=True)

@@ -31,19 +31,25 @@ class Reclaimer:
     def idle_lanes(self, lead: Parent) -> list[Lane]:
         """Return the cheapest lanes that the next block leaves, and that matter less."""
         planning, graph = self.planning, self.planning.graph
+        # After a jump, one in its last block that can follow it goes before those that cannot.
+        jump = planning.next_block_at_most
+        follows_jump = lead.demand.due == planning.rules.tip + 1 and lead.demand.request.can_pay(
+            jump
+        )
+        price = max(planning.market, jump) if follows_jump else planning.market
 
         def can_wait(parent: Parent) -> bool:
             demand = parent.demand
             is_patient = demand.urgency > lead.demand.urgency and not planning.is_last_call(demand)
-            return is_patient or not planning.can_pay_the_market(demand)
+            return is_patient or not demand.request.can_pay(price)
 
         lanes = [
             lane
-            for lane in planning.wallet.lanes
+            for lane in planning.lanes
             if lane[0].funding
             and all(coin.outpoint in planning.wallet.coins for coin in lane[0].funding)
             and lane[0].txid not in planning.touched
-            and graph.mining_rate(lane[-1].txid) < planning.next_block
+            and graph.mining_rate(lane[-1].txid) < (jump if follows_jump else planning.next_block)
             and all(map(can_wait, self.drafter.parents_of(lane)))
         ]
         return sorted(lanes, key=lambda lane: sum(child.fee for child in lane))[:CHEAPEST_LANES]

@@ -155,7 +155,8 @@ class Cpfp(Strategy):
     def _change_to_follow(self) -> list[Coin]:
         """The largest open change of each transaction with room, the cheapest to lift first."""
         graph, planning = self.graph, self.planning
-        by_size = sorted(planning.wallet.open_change, key=lambda coin: coin.amount)
+        known = (c for c in planning.wallet.open_change if c.txid not in planning.snapshot.unread)
+        by_size = sorted(known, key=lambda coin: coin.amount)
         largest = {coin.txid: coin for coin in by_size}.values()
         with_room = [c for c in largest if graph.admits([c.txid], TYPICAL_CHILD_VSIZE)]
         return sorted(with_room, key=lambda c: pricing.shortfall(graph, [c.txid], planning.market))
@@ -268,5 +269,5 @@ class Cpfp(Strategy):
 
     @cached_property
     def _stuck_change(self) -> set[Coin]:
-        stuck = filter(self.reclaimer.is_stuck, self.planning.wallet.lanes)
+        stuck = filter(self.reclaimer.is_stuck, self.planning.lanes)
         return {coin for lane in stuck for child in lane for coin in child.change}
