@@ -11,6 +11,7 @@ import pytest
 from tests.decide.snapshots import DUST, OUTPUT_WEIGHT, GoingRate, Scene, txid
 from txcoord.policy.bumping.decide import decide
 from txcoord.policy.bumping.snapshot import (
+    Allowance,
     ChangeOutput,
     Commitment,
     OpenInputs,
@@ -166,6 +167,13 @@ CASES = {
         funded(final_fees_today=4_990_000).market(10, 20).request("a").request("b"),
         [("cpfp", 10_000)],
         {"a": "daily_limit", "b": "daily_limit"},
+    ),
+    "an account's limit is kept for its earlier deadline, which can still wait": (
+        funded(allowances=(Allowance(10_000, frozenset(map(txid, "ab"))),))
+        .request("a", due_in=3)
+        .request("b", due_in=9, bump_requested=True),
+        [],
+        {"b": "daily_limit"},
     ),
     "no deadline leaves the reserve": (
         funded(8500).request("a", due_in=None, bump_requested=True).rules(reserve_percent=80),

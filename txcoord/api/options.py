@@ -9,7 +9,7 @@ import json
 import reprlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from hashlib import sha256
 from typing import Annotated, Any, Self, TypeVar
 
@@ -169,7 +169,15 @@ class Options(Amendment):
     @classmethod
     def from_summary(cls, summary: Mapping[str, Any], context: Any) -> Self:
         """Return stored options, which were checked when they were given."""
-        return cls.model_construct(**{**summary, "context": context, "replacements": ()})
+        return cls._defaults().model_copy(
+            update={**summary, "context": context, "replacements": ()}
+        )
+
+    @classmethod
+    @cache
+    def _defaults(cls) -> Self:
+        """Copying these is several times faster than filling them in for each row."""
+        return cls.model_construct()
 
     @cached_property
     def ladder(self) -> list[Tx]:

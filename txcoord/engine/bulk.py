@@ -12,19 +12,21 @@ from django.db.models import Model
 from txcoord.models import Intent, Transaction, Version
 
 _NEXT_ID = "nextval(pg_get_serial_sequence('txcoord_intent', 'id'))"
-_INSERT_REQUEST = f"""
+_INSERT_REQUESTS = f"""
 WITH intent AS (
     INSERT INTO txcoord_intent (id, {{0}})
-    SELECT coalesce(%(id)s::bigint, {_NEXT_ID}), {{0}}
-    FROM jsonb_populate_recordset(NULL::txcoord_intent, %(row)s)
+    SELECT coalesce(id, {_NEXT_ID}), {{0}}
+    FROM jsonb_populate_recordset(NULL::txcoord_intent, %(rows)s)
     WHERE NOT EXISTS (SELECT FROM txcoord_version WHERE txid = ANY(%(txids)s))
     ON CONFLICT DO NOTHING RETURNING id AS new_id
 ), progress AS (
     INSERT INTO txcoord_transaction (id, {{1}})
-    SELECT new_id, {{1}} FROM intent, jsonb_populate_recordset(NULL::txcoord_transaction, %(row)s)
+    SELECT new_id, {{1}} FROM intent, jsonb_populate_recordset(NULL::txcoord_transaction, %(rows)s)
+    WHERE %(is_one)s OR id = new_id
 ), versions AS (
     INSERT INTO txcoord_version (intent_id, {{2}})
     SELECT new_id, {{2}} FROM intent, jsonb_populate_recordset(NULL::txcoord_version, %(versions)s)
+    WHERE %(is_one)s OR intent_id = new_id
 )
 SELECT new_id FROM intent
 """
@@ -45,20 +47,22 @@ def insert_new(rows: Sequence[Model]) -> int:
         return int(cursor.rowcount)
 
 
-def insert_request(row: Transaction, versions: Sequence[Version]) -> int | None:
-    """Insert all its rows in one statement, and return its id. None: one of its txids is known."""
-    intent, progress = _columns(Intent), _columns(Transaction)
-    version = [name for name in _columns(Version) if name != "intent_id"]
-    statement = _INSERT_REQUEST.format(*map(_quoted, (intent, progress, version)))
+def insert_requests(rows: Sequence[Transaction], versions: Sequence[Version]) -> set[int]:
+    """Insert all their rows in order, in one statement, and return the ids of the new ones.
+
+    None is inserted if a version's txid is known. Several rows must bring their ids along.
+    """
+    intent, progress, version = map(_columns, (Intent, Transaction, Version))
+    own = [name for name in version if name != "intent_id"]
     values: dict[str, Any] = {
-        "id": row.id,
-        "row": _as_json([row], [*intent, *progress]),
+        "rows": _as_json(rows, ["id", *intent, *progress]),
         "versions": _as_json(versions, version),
         "txids": [each.txid for each in versions],
+        "is_one": len(rows) == 1,
     }
     with connection.cursor() as cursor:
-        cursor.execute(statement, values)
-        return next((id_ for (id_,) in cursor.fetchall()), None)
+        cursor.execute(_INSERT_REQUESTS.format(*map(_quoted, (intent, progress, own))), values)
+        return {id_ for (id_,) in cursor.fetchall()}
 
 
 def draw_request_ids(count: int) -> list[int]:

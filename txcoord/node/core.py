@@ -115,18 +115,17 @@ class BitcoinCore(Node):
     def block_fees(self, block_hash: str, transactions: Sequence[BlockTx]) -> BlockFees:
         # `getblockstats` cuts rates to whole sat/vB and knows no packages.
         sample = sample_block(transactions) if len(transactions) > SMALL_BLOCK else None
-        return (sample and self._sampled_fees(block_hash, sample)) or self._decoded_fees(block_hash)
+        if sample and (rate := self._sampled_rate(block_hash, sample)) is not None:
+            return BlockFees(sum(tx.weight for tx in transactions[1:]), rate)
+        return self._decoded_fees(block_hash)
 
-    def _sampled_fees(self, block_hash: str, txids: Sequence[str]) -> BlockFees | None:
+    def _sampled_rate(self, block_hash: str, txids: Sequence[str]) -> FeeRate | None:
         """Return None unless the rates of these transactions rise, as `sample_block` expects."""
-        lookups = [("getrawtransaction", txid, 2, block_hash) for txid in txids]
-        stats, *txs = self.rpc.try_batch(
-            [("getblockstats", block_hash, ["total_weight"]), *lookups]
-        )
-        if isinstance(stats, RpcError) or any(isinstance(tx, RpcError) for tx in txs):
+        txs = self.rpc.try_batch([("getrawtransaction", txid, 2, block_hash) for txid in txids])
+        if any(isinstance(tx, RpcError) or "fee" not in tx for tx in txs):
             return None
         rates = [rate_of(Sats(_sats(tx["fee"])), tx["vsize"]) for tx in txs]
-        return BlockFees(stats["total_weight"], rates[0]) if rates == sorted(rates) else None
+        return rates[0] if rates == sorted(rates) else None
 
     def _decoded_fees(self, block_hash: str) -> BlockFees:
         [block] = self.rpc.try_batch([("getblock", block_hash, 2)])

@@ -17,6 +17,7 @@ class BlockTx:
     """Each input is "txid:vout". The coinbase has none."""
     outputs: list[TxOut]
     raw: bytes = field(repr=False)
+    weight: int
 
 
 def scan_block(raw_block: bytes) -> Iterator[BlockTx]:
@@ -27,7 +28,10 @@ def scan_block(raw_block: bytes) -> Iterator[BlockTx]:
             raw, stripped, inputs, outputs, _ = read_transaction(raw_block, at)
             at += len(raw)
             spends = [f"{txid[::-1].hex()}:{vout}" for txid, vout, _, _ in inputs] if index else []
-            yield BlockTx(hash_id(stripped), spends, [TxOut(*each) for each in outputs], raw)
+            weight = 3 * len(stripped) + len(raw)
+            yield BlockTx(
+                hash_id(stripped), spends, [TxOut(*each) for each in outputs], raw, weight
+            )
     except (IndexError, InvalidTransaction):
         raise NodeError(f"The node sent a damaged block of {len(raw_block):,} bytes.") from None
     if at != len(raw_block):

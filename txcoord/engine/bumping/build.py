@@ -18,7 +18,7 @@ from txcoord.errors import SignerError
 from txcoord.models import Input, Share, Speedup, Transaction, Version, Withdrawal
 from txcoord.policy.bumping.decide import decide
 from txcoord.policy.bumping.decision import Decision, Plan
-from txcoord.policy.bumping.demand import select_bump_candidates
+from txcoord.policy.bumping.demand import Selection, select_bump_candidates
 from txcoord.policy.bumping.portions import Portion, portions
 from txcoord.policy.bumping.snapshot import Snapshot
 from txcoord.policy.market import market_rate
@@ -41,12 +41,17 @@ def build_speedups(run: Pass) -> None:
     run.state.market_rate = market_rate(overview.market)
     selection = select_bump_candidates(overview, run.policy)
     for portion in portions(overview, selection, run.unseen_due):
-        if _serve(run, reader, signers, overview, portion):
+        if _serve(run, reader, signers, overview, selection, portion):
             return
 
 
 def _serve(
-    run: Pass, reader: Reader, signers: Signers, overview: Snapshot, portion: Portion
+    run: Pass,
+    reader: Reader,
+    signers: Signers,
+    overview: Snapshot,
+    selection: Selection,
+    portion: Portion,
 ) -> bool:
     """Return whether that is enough for this pass."""
     subjects = reader.subjects(portion.ids)
@@ -63,7 +68,7 @@ def _serve(
         run.more = True
         return True
     run.lease.keep()
-    decision = decide(snapshot, run.policy)
+    decision = decide(snapshot, run.policy, None if subjects else selection)
     gets_on = learns_a_rate or any(plan.served for plan in decision.plans)
     if not portion.can_decide(decision) or (portion.leaves_some and not gets_on):
         return False

@@ -47,8 +47,7 @@ _COLUMNS = (
     "extra",
     "budget",
     "ways",
-    "deadline",
-    "relative_deadline",
+    "due_height",
     "deadline_blocks",
     "own_rate",
     "broadcast_height",
@@ -125,9 +124,10 @@ class Reader:
     def request(self, row: Any) -> Request:
         """Describe a transaction, or a named tuple of its columns, to `decide`."""
         is_unsent = row.state == State.TO_DISPATCH or row.superseded
-        heights = [row.deadline, row.relative_deadline]
+        deadline = row.due_height
         if row.deadline_blocks is not None:  # Its parent may be in the next block.
-            heights.append(self.view.height + 1 + row.deadline_blocks)
+            after_parent = self.view.height + 1 + row.deadline_blocks
+            deadline = after_parent if deadline is None else min(deadline, after_parent)
         return Request(
             row.txid,
             row.base_txid if is_unsent else row.current_txid,
@@ -135,7 +135,7 @@ class Reader:
             row.fee or 0,
             self._rules.default_budget if row.budget is None else row.budget,
             _ways(row.ways),
-            min((each for each in heights if each is not None), default=None),
+            deadline,
             has_own_budget=row.budget is not None,
             extra=row.extra or 0,
             own_rate=row.own_rate,
@@ -286,7 +286,8 @@ def _waiting() -> list[Any]:
     may_contest = Q(bumps__gt=F("bumps_served")) | Q(outbid=True) | has_no_rival
     contested = Q(waiting=Wait.MEMPOOL_CONFLICT) & may_contest
     waiting = alive.filter(is_sent | Q(waiting=Wait.UNDER_FLOOR) | contested)
-    return list(waiting.values_list(*_COLUMNS, named=True))
+    dated = waiting.annotate(due_height=DUE_HEIGHT)  # type: ignore[no-redef]
+    return list(dated.values_list(*_COLUMNS, named=True))
 
 
 def _dependants() -> tuple[values.Dependant, ...]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from django.db.models import F, IntegerField, Value
-from django.db.models.functions import Coalesce, Least
+from django.db.models.functions import Least
 
 from txcoord.engine import bulk
 from txcoord.engine.chain import digests, spends, sync, watches
@@ -13,7 +13,6 @@ from txcoord.engine.context import Pass
 from txcoord.engine.funding import ledger
 from txcoord.engine.transactions import parents, versions
 from txcoord.models import (
-    DUE_HEIGHT,
     Coin,
     Input,
     Sighting,
@@ -60,10 +59,9 @@ def index_new(run: Pass) -> None:
 def look_back(run: Pass) -> None:
     agenda = run.agenda
     if agenda.new_transactions:
-        ids = _take_a_portion(run)
-        for start in range(0, len(ids), CHUNK):
-            rows = Transaction.objects.filter(id__in=ids[start : start + CHUNK])
-            _probe_transactions(run, list(rows.only("base_txid", "spends")))
+        rows = _take_a_portion(run)
+        for start in range(0, len(rows), CHUNK):
+            _probe_transactions(run, rows[start : start + CHUNK])
     if agenda.new_coins:
         _probe_coins(run)
     if agenda.new_watches:
@@ -78,25 +76,26 @@ def look_back(run: Pass) -> None:
         _rescan(run)
 
 
-def _take_a_portion(run: Pass) -> list[int]:
+def _take_a_portion(run: Pass) -> list[Transaction]:
     """Return the new transactions for this pass, oldest first. Of a burst, the most urgent."""
-    new = Transaction.objects.filter(probed=False, indexed=True)
-    by_urgency = new.annotate(
-        due=Coalesce(DUE_HEIGHT, NEVER, output_field=IntegerField())
-    ).order_by("due", "id")
-    rows = list(by_urgency.values_list("id", "txid", "base_txid", "attempted", "due", named=True))
-    left = rows[portion_size(0) :]
+    new = Transaction.objects.filter(probed=False, indexed=True).order_by("id")
+    rows = list(new.only("base_txid", "spends", "attempted", "deadline", "relative_deadline"))
+    if len(rows) <= portion_size(0):
+        return rows
+    size = portion_size(Transaction.objects.filter(state__in=UNCONFIRMED).count())
+    due = {row.id: NEVER if row.due_height is None else row.due_height for row in rows}
+    # A graph comes in whole, since a child without its parent would be searched for in blocks.
+    txids = {row.base_txid for row in rows}
+    new_parents = {row.id: txids.intersection(map(txid_of, row.spends)) for row in rows}
+    have_children = set().union(*new_parents.values())
+    left = {
+        row.id
+        for row in sorted(rows, key=lambda row: due[row.id])[size:]
+        if not (row.attempted or new_parents[row.id] or row.base_txid in have_children)
+    }
     if left:
-        left = rows[portion_size(Transaction.objects.filter(state__in=UNCONFIRMED).count()) :]
-        # A graph comes in whole, since a child without its parent would be searched for in blocks.
-        links = Input.objects.filter(
-            managed=True, txid__in=new.values("txid"), parent_txid__in=new.values("base_txid")
-        )
-        linked = {txid for link in links.values_list("txid", "parent_txid") for txid in link}
-        left = [r for r in left if not r.attempted and linked.isdisjoint((r.txid, r.base_txid))]
-    if left:
-        run.more, run.unseen_due = True, left[0].due
-    return sorted({row.id for row in rows} - {row.id for row in left})
+        run.more, run.unseen_due = True, min(due[id_] for id_ in left)
+    return [row for row in rows if row.id not in left]
 
 
 def _probe_transactions(run: Pass, rows: Sequence[Transaction]) -> None:

@@ -69,7 +69,13 @@ def _read(run: Pass, txids: Collection[str]) -> None:
     queue = list(txids)
     while chunk := queue[:CHUNK]:
         txs = [
-            BlockTx(txid, [str(each.outpoint) for each in tx.inputs], list(tx.outputs), tx.raw)
+            BlockTx(
+                txid,
+                [str(each.outpoint) for each in tx.inputs],
+                list(tx.outputs),
+                tx.raw,
+                tx.weight,
+            )
             for txid, tx in run.node.mempool_transactions(chunk, run.tip).items()
         ]
         with run.write() as notes:

@@ -123,8 +123,9 @@ def allowances(
     """Describe each account that has a daily limit of its own."""
     if not limits:
         return ()
-    payers = Intent.objects.filter(txid__in={txid for row in speedups for txid in row.amounts})
-    accounts = dict(payers.values_list("txid", "account")) | {row.txid: row.account for row in rows}
+    pays = Q(txid__in={txid for row in speedups for txid in row.amounts})
+    stored = Transaction.objects.filter(pays | Q(state__in=UNCONFIRMED), account__in=limits)
+    accounts = dict(stored.values_list("txid", "account")) | {row.txid: row.account for row in rows}
     final = LedgerEntry.objects.filter(
         kind=Booking.FEE, booked_at__gte=Now() - DAY, height__lte=final_height
     )

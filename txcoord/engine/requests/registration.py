@@ -1,6 +1,7 @@
 """Take in transactions."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +30,10 @@ class Prepared:
     options: Options
     row: Transaction
     versions: list[Version]
+
+    @property
+    def is_gated(self) -> bool:
+        return bool(self.options.after or self.options.after_spent or self.options.deadline_after)
 
 
 def dispatch(services: Services, raw_tx: RawTransaction, given: Mapping[str, Any]) -> str:
@@ -61,10 +66,21 @@ def dispatch_graph(
     # callers share, so two that post the same graph cannot deadlock.
     for new, id_ in zip(prepared, bulk.draw_request_ids(len(prepared)), strict=True):
         new.row.id = id_
+        for version in new.versions:
+            version.intent_id = id_
+    in_order = sorted(prepared, key=lambda n: (bool(n.options.replaces), n.is_gated, n.tx.txid))
     with transaction.atomic():
-        in_order = sorted(prepared, key=lambda new: (bool(new.options.replaces), new.tx.txid))
-        txids = {new.row.id: _store(services, new) for new in in_order}
-    return [txids[new.row.id] for new in prepared]
+        stored = _store_together([n for n in in_order if not (n.options.replaces or n.is_gated)])
+        txids = {n.row.id: _store(services, n) for n in in_order if n.row.id not in stored}
+    return [txids.get(new.row.id, new.tx.txid) for new in prepared]
+
+
+def _store_together(plain: Sequence[Prepared]) -> set[int]:
+    """Return the ids of those that are stored. Any repeat leaves them to be stored one by one."""
+    signed = [version for new in plain for version in new.versions]
+    if not plain or len({version.txid for version in signed}) < len(signed):
+        return set()
+    return bulk.insert_requests([new.row for new in plain], signed)
 
 
 def prepare(services: Services, raw_tx: RawTransaction, given: Mapping[str, Any]) -> Prepared:
@@ -85,12 +101,11 @@ def prepare(services: Services, raw_tx: RawTransaction, given: Mapping[str, Any]
 def _store(services: Services, new: Prepared) -> str:
     if new.options.replaces:
         return replacements.join(services, new.tx, new.options)
-    if not (new.options.after or new.options.after_spent or new.options.deadline_after):
-        return new.tx.txid if bulk.insert_request(new.row, new.versions) else _repeat(new)
-    with transaction.atomic():
-        if id_ := bulk.insert_request(new.row, new.versions):
-            Watch.objects.bulk_create(gates.watches(id_, new.tx.txid, new.options))
-        return new.tx.txid if id_ else _repeat(new)
+    with transaction.atomic() if new.is_gated else nullcontext():
+        for id_ in bulk.insert_requests([new.row], new.versions):
+            Watch.objects.bulk_create(list(gates.watches(id_, new.tx.txid, new.options)))
+            return new.tx.txid
+        return _repeat(new)
 
 
 def _repeat(new: Prepared) -> str:

@@ -1,10 +1,11 @@
 """Serve the requests that pay too little, the earliest deadline first, each in its cheapest way."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from txcoord.policy.bumping import pricing, wallet_operations
 from txcoord.policy.bumping.decision import Decision, Plan, Quote
-from txcoord.policy.bumping.demand import reservations, select_bump_candidates
+from txcoord.policy.bumping.demand import Selection, reservations, select_bump_candidates
 from txcoord.policy.bumping.planning import SHARED, Demand, Planning
 from txcoord.policy.bumping.portions import most_plans
 from txcoord.policy.bumping.snapshot import Snapshot
@@ -22,13 +23,15 @@ MAX_SHORTAGES = 30
 """Once this many in a row lack a coin or the money, the less urgent are taken to lack it too."""
 
 
-def decide(snapshot: Snapshot, policy: FeePolicy) -> Decision:
-    selection, wallet = select_bump_candidates(snapshot, policy, snapshot.details), Wallet(snapshot)
+def decide(snapshot: Snapshot, policy: FeePolicy, selection: Selection | None = None) -> Decision:
+    """A `selection` that was made from the same requests saves making it again."""
+    selection = selection or select_bump_candidates(snapshot, policy, snapshot.details)
+    wallet = Wallet(snapshot)
     demands = {key: each for key, each in selection.demands.items() if key in snapshot.details}
     for key, demand in demands.items():
         demand.details = snapshot.details[key]
     schedule = selection.schedule
-    reserved = reservations(wallet, schedule, market_rate(snapshot.market))
+    reserved = partial(reservations, wallet, schedule, market_rate(snapshot.market))
     planning = Planning(wallet, demands, reserved, schedule.missing_lanes)
     decision = Decision(
         planning.plans,

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Callable, Container
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache
 
 from txcoord.policy.bumping.limits import Reservation, market_cap
 from txcoord.policy.bumping.planning import LAST_BLOCKS, Demand
-from txcoord.policy.bumping.schedule import Schedule, default_aim, make_schedule
-from txcoord.policy.bumping.snapshot import Snapshot
+from txcoord.policy.bumping.schedule import Schedule, default_aim, make_schedule, only_from_funding
+from txcoord.policy.bumping.snapshot import Rules, Snapshot, Speedup
 from txcoord.policy.bumping.strategies import STRATEGIES
 from txcoord.policy.bumping.wallet import Wallet
 from txcoord.policy.fees import FeePolicy, Need
@@ -41,7 +41,7 @@ def select_bump_candidates(
     """
     wallet, rules = Wallet(snapshot), snapshot.rules
     selection = Selection(make_schedule(wallet))
-    offer = cache(partial(policy.offer, snapshot.market))
+    offer = cache(lambda *need: policy.offer(snapshot.market, Need(*need)))
     cap = market_cap(snapshot.market, rules)
     sped_up: dict[str, Demand] = {}
     for request in snapshot.requests:
@@ -52,7 +52,7 @@ def select_bump_candidates(
         due = default_aim(request, rules) if deadline is None else deadline
         demand = Demand(request, FeeRate(0), rules.ceiling if lifts_cap else cap, deadline, due)
         speedup = wallet.latest.get(request.id) or wallet.latest.get(request.txid)
-        paying = _set_offer(demand, wallet, offer)
+        paying = _set_offer(demand, speedup, rules, offer)
 
         is_unsure = request.own_rate is None or request.needs_package or request.bump_requested
         # A stranger's child that it has counted on may be gone.
@@ -73,10 +73,14 @@ def select_bump_candidates(
     return selection
 
 
-def _set_offer(demand: Demand, wallet: Wallet, offer: Callable[[Need], FeeRate]) -> FeeRate:
-    """Fill in its offer and whether it may be bumped now. Return the rate that it pays."""
-    request, rules = demand.request, wallet.snapshot.rules
-    speedup = wallet.latest.get(request.id) or wallet.latest.get(request.txid)
+def _set_offer(
+    demand: Demand, speedup: Speedup | None, rules: Rules, offer: Callable[..., FeeRate]
+) -> FeeRate:
+    """Fill in its offer and whether it may be bumped now. Return the rate that it pays.
+
+    `offer` takes the fields of a `Need`, since making one for each request would cost too much.
+    """
+    request = demand.request
     added_vsize, notice = _traits(request.ways)
     left = min(demand.due - rules.tip - notice, 1 if request.bump_requested else 10**9)
     waited = max(0, rules.tip - (request.broadcast_height or rules.tip))
@@ -85,25 +89,22 @@ def _set_offer(demand: Demand, wallet: Wallet, offer: Callable[[Need], FeeRate])
     paying = max(request.own_rate or speedup.rate, speedup.rate) if speedup else request.rate
     has_waited = speedup.built_height < rules.tip if speedup else waited > 0
     affordable = rate_of(Sats(request.fee + request.budget), request.vsize + added_vsize)
-    need = partial(
-        Need,
-        left,
-        waited,
-        has_deadline=is_urgent,
-        affordable=_rounded(min(affordable, demand.cap)) if request.ways else None,
-        passed_over=paying if has_waited and not request.needs_package else None,
+    terms = (
+        is_urgent,
+        _rounded(min(affordable, demand.cap)) if request.ways else None,
+        paying if has_waited and not request.needs_package else None,
     )
 
     if speedup is None:
         grace = rules.grace_blocks if request.ways else max(1, rules.grace_blocks)
-        demand.offer = offer(need(None))
+        demand.offer = offer(left, waited, None, *terms)
         demand.may_bump = is_urgent or waited >= grace or request.needs_package
     else:
-        demand.offer = offer(need(speedup.rate))
+        demand.offer = offer(left, waited, speedup.rate, *terms)
         has_rested = rules.tip - speedup.built_height >= rules.bump_after_blocks
         if not (has_rested or request.bump_requested or request.obstacle):
             # A deadline follows the market at once, but no offer builds on one that was not tried.
-            demand.offer = min(demand.offer, offer(need(None)))
+            demand.offer = min(demand.offer, offer(left, waited, None, *terms))
             demand.may_bump = is_urgent
     if notice and left > 1:  # Each raise would cost a transaction, so it pays once and in full.
         demand.offer = FeeRate(0)
@@ -123,7 +124,7 @@ def reservations(wallet: Wallet, schedule: Schedule, market: FeeRate) -> dict[st
         if deadline is not None and request.ways and request.rate < market:
             cost = fee_for(market, request.vsize + _traits(request.ways)[0]) - request.fee
             amount = max(0, min(cost, request.budget) - offered[request.id])
-            from_funding = all(STRATEGIES[way].uses_funding for way in request.ways)
+            from_funding = only_from_funding(request.ways)
             # Among those that are due, each is served in its turn and none is kept anything.
             deadline = max(deadline, wallet.snapshot.rules.tip + 1)
             found[request.id] = Reservation(deadline, amount, amount if from_funding else 0)

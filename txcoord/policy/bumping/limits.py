@@ -1,7 +1,7 @@
 """The limits that requests share: the market cap, the daily limit, and what deadlines keep."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -56,10 +56,44 @@ class Reservation(NamedTuple):
     from_funding: int
 
 
+class _Kept:
+    """What the deadlines that no plan has served yet would still cost."""
+
+    def __init__(self, reservations: dict[str, Reservation]) -> None:
+        self.reservations = reservations
+        self._daily: Counter[int] = Counter()
+        self._funding: Counter[int] = Counter()
+        for each in reservations.values():
+            self._daily[each.deadline] += each.amount
+            self._funding[each.deadline] += each.from_funding
+
+    def release(self, served: Iterable[str]) -> None:
+        for request in served:
+            if each := self.reservations.pop(request, None):
+                self._daily[each.deadline] -= each.amount
+                self._funding[each.deadline] -= each.from_funding
+
+    def before(self, deadline: int | None, served: Iterable[str]) -> tuple[int, int]:
+        """Return what the others' earlier deadlines keep of the daily limit, and of the funding."""
+        earlier = [each for each in self._daily if deadline is None or each < deadline]
+        daily = sum(map(self._daily.__getitem__, earlier))
+        funding = sum(map(self._funding.__getitem__, earlier))
+        for each in filter(None, map(self.reservations.get, served)):
+            if deadline is None or each.deadline < deadline:
+                daily, funding = daily - each.amount, funding - each.from_funding
+        return daily, funding
+
+
 class _AccountRoom:
     """Counts an account's shares against its daily limit, as whole fees count against the total."""
 
-    def __init__(self, allowance: Allowance, speedups: Iterable[Speedup]) -> None:
+    def __init__(
+        self,
+        allowance: Allowance,
+        speedups: Iterable[Speedup],
+        reservations: Mapping[str, Reservation],
+    ) -> None:
+        self.kept = _Kept({r: reservations[r] for r in reservations.keys() & allowance.requests})
         self._part_of = allowance.part_of
         self._exposure = Exposure(
             replace(each, fee=self._part_of(each.shares)) for each in speedups
@@ -69,15 +103,16 @@ class _AccountRoom:
     def added_by(self, plan: Plan) -> int:
         return self._exposure.added_by(plan.root, self._part_of(plan.shares))
 
-    def allows(self, plan: Plan) -> bool:
-        return self.added_by(plan) <= max(0, self.room)
+    def allows(self, plan: Plan, deadline: int | None) -> bool:
+        kept, _ = self.kept.before(deadline, plan.served)
+        return self.added_by(plan) <= max(0, self.room - kept)
 
 
 class SpendLimits:
     """Tracks what is left to spend, as one decision adds its plans."""
 
     def __init__(
-        self, wallet: Wallet, market: FeeRate, reservations: Mapping[str, Reservation]
+        self, wallet: Wallet, market: FeeRate, reservations: Callable[[], dict[str, Reservation]]
     ) -> None:
         snapshot = self._snapshot = wallet.snapshot
         rules, funding = snapshot.rules, snapshot.funding
@@ -85,21 +120,15 @@ class SpendLimits:
         self.available = sum(coin.amount for coin in (*wallet.free, *wallet.unspent_change))
         self._exposure = Exposure(snapshot.speedups)
         self._daily_room = rules.daily_limit - funding.final_fees_today - self._exposure.total
-        self._accounts = [_AccountRoom(each, snapshot.speedups) for each in funding.allowances]
         offered = sum(each.fee for each in wallet.live if each.purpose not in CALLER_PAID)
         before_today = self.available + funding.funding_fees_today + offered
         self._reserve = reserve(before_today, rules.reserve_percent, market)
-        self._reservations = dict(reservations)
-        self._daily: Counter[int] = Counter()
-        self._funding: Counter[int] = Counter()
-        for each in reservations.values():
-            self._daily[each.deadline] += each.amount
-            self._funding[each.deadline] += each.from_funding
+        self._reservations = reservations
 
     def check(self, plan: Plan, deadline: int | None) -> Obstacle | None:
         """Return the limit that forbids a plan. It must leave enough for earlier deadlines."""
         rules = self._snapshot.rules
-        daily, funding = self._reserved_before(deadline, plan.served)
+        daily, funding = self._kept.before(deadline, plan.served)
         if deadline is None:
             daily = max(daily, rules.daily_limit * rules.reserve_percent // 100)
             # The reserve is no reason to refuse an operator, or to leave coins in disorder.
@@ -108,7 +137,7 @@ class SpendLimits:
         added = self._exposure.added_by(plan.root, plan.fee)
         if added and added > self._daily_room - daily:
             return Obstacle.DAILY_LIMIT
-        if not all(account.allows(plan) for account in self._accounts):
+        if not all(account.allows(plan, deadline) for account in self._accounts):
             return Obstacle.DAILY_LIMIT
         if plan.coins and funding and self.available - plan.cost - plan.payout < funding:
             return Obstacle.FUNDING
@@ -116,7 +145,7 @@ class SpendLimits:
 
     def spare(self, deadline: int | None) -> int:
         """Return the funding that a request with this deadline need not leave to others."""
-        _, kept = self._reserved_before(deadline, ())
+        _, kept = self._kept.before(deadline, ())
         if deadline is None:
             kept = max(kept, self._committed, self._reserve)
         return self.available - kept
@@ -128,22 +157,23 @@ class SpendLimits:
         self._daily_room -= self._exposure.added_by(plan.root, plan.fee)
         for account in self._accounts:
             account.room -= account.added_by(plan)
-        for request in plan.served:
-            if each := self._reservations.pop(request, None):
-                self._daily[each.deadline] -= each.amount
-                self._funding[each.deadline] -= each.from_funding
+            account.kept.release(plan.served)
+        self._kept.release(plan.served)
+
+    @cached_property
+    def _kept(self) -> _Kept:
+        """Most decisions plan nothing, and never ask."""
+        return _Kept(self._reservations())
+
+    @cached_property
+    def _accounts(self) -> list[_AccountRoom]:
+        snapshot, reservations = self._snapshot, self._kept.reservations
+        return [
+            _AccountRoom(a, snapshot.speedups, reservations) for a in snapshot.funding.allowances
+        ]
 
     @cached_property
     def _committed(self) -> int:
         snapshot = self._snapshot
         cap, funding = market_cap(snapshot.market, snapshot.rules), snapshot.funding
         return committed(funding.commitments, cap, snapshot.rules.ceiling) + funding.promised
-
-    def _reserved_before(self, deadline: int | None, served: Collection[str]) -> tuple[int, int]:
-        earlier = [each for each in self._daily if deadline is None or each < deadline]
-        daily = sum(map(self._daily.__getitem__, earlier))
-        funding = sum(map(self._funding.__getitem__, earlier))
-        for each in filter(None, map(self._reservations.get, served)):
-            if deadline is None or each.deadline < deadline:
-                daily, funding = daily - each.amount, funding - each.from_funding
-        return daily, funding

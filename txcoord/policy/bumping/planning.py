@@ -1,6 +1,6 @@
 """The state of one decision, which the strategies share."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from txcoord.policy.bumping import pricing
@@ -57,7 +57,7 @@ class Planning:
         self,
         wallet: Wallet,
         demands: Mapping[str, Demand],
-        reservations: Mapping[str, Reservation],
+        reservations: Callable[[], dict[str, Reservation]],
         missing_lanes: int,
     ) -> None:
         snapshot = self.snapshot = wallet.snapshot

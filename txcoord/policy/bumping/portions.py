@@ -83,8 +83,8 @@ def _most_urgent(
 
     chosen = {each.id for each in first}
     for demand in selection.demands.values():
-        if lane := wallet.lane_of.get(demand.txid):
-            is_affected = lane[0].txid in read
+        if demand.txid in wallet.lane_of:
+            is_affected = wallet.lane_of[demand.txid][0].txid in read
         else:
             is_affected = demand.txid not in needy_txids or demand.txid in wallet.own
         if is_affected:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from graphlib import TopologicalSorter
 
 from txcoord.policy.bumping.snapshot import Request, Rules
@@ -50,6 +51,7 @@ class _Scheduler:
         self.market = market_rate(self.snapshot.market)
         self.requests = {each.id: each for each in self.snapshot.requests if each.ways}
         self.short = [each for each in self.requests.values() if each.rate < self.market]
+        self.alone = {each.id for each in self.short if _needs_own_coin(each, self.rules)}
         self.sooner: dict[str, int] = {}
 
     def run(self) -> Schedule:
@@ -66,7 +68,7 @@ class _Scheduler:
         coming = sum(coin in self.wallet.open_change for each in splits for coin in each.change)
         wanted, amount = self._lanes_wanted(unserved)
         missing = max(0, wanted - len(free) - coming)
-        due_next = sum(d == self.rules.tip + 1 and self._needs_own_coin(r) for r, d in unserved)
+        due_next = sum(d == self.rules.tip + 1 and r.id in self.alone for r, d in unserved)
         may_split = due_next < len(free) or not free
         new = min(missing, max(0, max(free, default=0) // amount - 1)) if may_split else 0
         self._need(self._turns(unserved, len(free) + coming + new))
@@ -98,18 +100,13 @@ class _Scheduler:
     def _awaits_a_coin(self, request: Request) -> bool:
         return (
             request.obstacle in MAY_LACK_A_COIN
-            and all(STRATEGIES[way].uses_funding for way in request.ways)
+            and only_from_funding(request.ways)
             and request.txid not in self.wallet.latest
             and request.id not in self.wallet.latest
         )
 
-    def _needs_own_coin(self, request: Request) -> bool:
-        # Fee inputs are left out: most can share one, or have theirs cut for them.
-        is_alone = request.one_parent_one_child(self.rules.relay.floor)
-        return is_alone and Purpose.CPFP in request.ways
-
     def _vsize_with_speedup(self, request: Request) -> int:
-        if request.ways == (Purpose.CPFP,) and not self._needs_own_coin(request):
+        if request.ways == (Purpose.CPFP,) and request.id not in self.alone:
             return request.vsize + ANCHOR_INPUT_VSIZE
         return request.vsize + min(STRATEGIES[way].added_vsize for way in request.ways)
 
@@ -120,8 +117,8 @@ class _Scheduler:
             for each, due in unserved
             if due - self.rules.tip <= LANE_HORIZON_BLOCKS and each.can_pay(self.market)
         ]
-        alone = [each.vsize for each in near if self._needs_own_coin(each)]
-        batched = [r.vsize + ANCHOR_INPUT_VSIZE for r in near if not self._needs_own_coin(r)]
+        alone = [each.vsize for each in near if each.id in self.alone]
+        batched = [r.vsize + ANCHOR_INPUT_VSIZE for r in near if r.id not in self.alone]
         room = (self.rules.max_speedup_weight // 4 - SEPARATE_CHILD_VSIZE) // ANCHOR_INPUT_VSIZE
         batch = max(1, min(MAX_CHAIN - 1, room))
         # One batch can follow on from a lane that is there.
@@ -139,12 +136,22 @@ class _Scheduler:
             for lane in sorted(self.wallet.lanes, key=lambda lane: -lane[-1].rate)
         ]
         lanes = [lane for lane in lanes if lane]
-        due = {each.id: height for each, height in unserved if self._needs_own_coin(each)}
+        due = {each.id: height for each, height in unserved if each.id in self.alone}
         if lanes and not self.wallet.open_change:
             # Those that batch then need one coin between them.
-            batching = [(height, r.id) for r, height in unserved if not self._needs_own_coin(r)]
+            batching = [(height, r.id) for r, height in unserved if r.id not in self.alone]
             due |= {key: height for height, key in sorted(batching)[:1]}
         return take_turns(due, coins, lanes, self.rules.tip) if due else {}
+
+
+def _needs_own_coin(request: Request, rules: Rules) -> bool:
+    # Fee inputs are left out: most can share one, or have theirs cut for them.
+    return request.one_parent_one_child(rules.relay.floor) and Purpose.CPFP in request.ways
+
+
+@cache
+def only_from_funding(ways: tuple[Purpose, ...]) -> bool:
+    return all(STRATEGIES[way].uses_funding for way in ways)
 
 
 def inherit_deadlines(

@@ -201,7 +201,7 @@ class Allowance:
     left: int
     """The limit, less the account's fees that became final in the last 24 hours."""
     requests: frozenset[str]
-    """The account's requests among the candidates and the payers of open speedups."""
+    """The account's requests that are unconfirmed, or pay for open speedups."""
 
     def part_of(self, shares: Mapping[str, int]) -> int:
         return sum(amount for request, amount in shares.items() if request in self.requests)
