@@ -56,7 +56,7 @@ def _fill(numbers: range) -> None:
     ]
     for row in rows:
         version = Version(txid=row.txid, witnesses=[row.txid * 7], spends=row.spends, vsize=150)
-        bulk.insert_requests([row], [version])
+        bulk.insert_requests([(row, [version])])
     speedups = Speedup.objects.bulk_create(
         Speedup(
             txid=_txid(-n),

@@ -53,6 +53,10 @@ def call(lease: Lease) -> Outcome:
         return Outcome(Ending.HELD, lease.redactor.message(hold))
     except _FAULTS as error:
         return unknown(lease, error)
+    except SystemExit as error:
+        if error.code is None or isinstance(error.code, int):  # Celery ends a worker in this way.
+            raise
+        return unknown(lease, error)  # Python would print its message, which may quote the input.
 
 
 def unknown(lease: Lease, error: BaseException) -> Outcome:

@@ -98,6 +98,7 @@ def alarming(ctx):
         lambda ctx: Refused(private(ctx)),
         lambda ctx: Hold(private(ctx)),
         lambda ctx: NotYet(private(ctx)),
+        lambda ctx: SystemExit(private(ctx)),
         lambda ctx: OSError(" ".join(CARD[n : n + 4] for n in range(0, 16, 4))),
         lambda ctx: OSError(f"{CARD[:10]}..."),
         lambda ctx: OSError(PREIMAGE[::-1], bytes.fromhex(PREIMAGE)),

@@ -12,24 +12,6 @@ from django.db.models import Model
 from txcoord.models import Intent, Transaction, Version
 
 _NEXT_ID = "nextval(pg_get_serial_sequence('txcoord_intent', 'id'))"
-_INSERT_REQUESTS = f"""
-WITH intent AS (
-    INSERT INTO txcoord_intent (id, {{0}})
-    SELECT coalesce(id, {_NEXT_ID}), {{0}}
-    FROM jsonb_populate_recordset(NULL::txcoord_intent, %(rows)s)
-    WHERE NOT EXISTS (SELECT FROM txcoord_version WHERE txid = ANY(%(txids)s))
-    ON CONFLICT DO NOTHING RETURNING id AS new_id
-), progress AS (
-    INSERT INTO txcoord_transaction (id, {{1}})
-    SELECT new_id, {{1}} FROM intent, jsonb_populate_recordset(NULL::txcoord_transaction, %(rows)s)
-    WHERE %(is_one)s OR id = new_id
-), versions AS (
-    INSERT INTO txcoord_version (intent_id, {{2}})
-    SELECT new_id, {{2}} FROM intent, jsonb_populate_recordset(NULL::txcoord_version, %(versions)s)
-    WHERE %(is_one)s OR intent_id = new_id
-)
-SELECT new_id FROM intent
-"""
 
 
 def insert_new(rows: Sequence[Model]) -> int:
@@ -47,21 +29,15 @@ def insert_new(rows: Sequence[Model]) -> int:
         return int(cursor.rowcount)
 
 
-def insert_requests(rows: Sequence[Transaction], versions: Sequence[Version]) -> set[int]:
-    """Insert all their rows in order, in one statement, and return the ids of the new ones.
-
-    None is inserted if a version's txid is known. Several rows must bring their ids along.
-    """
-    intent, progress, version = map(_columns, (Intent, Transaction, Version))
-    own = [name for name in version if name != "intent_id"]
-    values: dict[str, Any] = {
-        "rows": _as_json(rows, ["id", *intent, *progress]),
-        "versions": _as_json(versions, version),
-        "txids": [each.txid for each in versions],
-        "is_one": len(rows) == 1,
-    }
+def insert_requests(requests: Iterable[tuple[Transaction, Sequence[Version]]]) -> set[int]:
+    """Insert, in order, those of which no txid is known. Return their ids."""
+    names = ["id", *_columns(Intent), *_columns(Transaction)]
+    given = [
+        {**_values(row, names), "versions": [_values(each, _columns(Version)) for each in versions]}
+        for row, versions in requests
+    ]
     with connection.cursor() as cursor:
-        cursor.execute(_INSERT_REQUESTS.format(*map(_quoted, (intent, progress, own))), values)
+        cursor.execute("SELECT txcoord_insert_requests(%s)", [json.dumps(given, default=_text)])
         return {id_ for (id_,) in cursor.fetchall()}
 
 
@@ -110,7 +86,11 @@ def _quoted(names: Iterable[str]) -> str:
 
 
 def _as_json(rows: Sequence[Model], names: Sequence[str]) -> str:
-    return json.dumps([{name: getattr(row, name) for name in names} for row in rows], default=_text)
+    return json.dumps([_values(row, names) for row in rows], default=_text)
+
+
+def _values(row: Model, names: Sequence[str]) -> dict[str, Any]:
+    return {name: getattr(row, name) for name in names}
 
 
 def _text(value: datetime | bytes) -> str:

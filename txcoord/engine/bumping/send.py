@@ -146,9 +146,8 @@ def _why_not(
             return f"{each.txid} is not in the mempool."
         if each.is_too_late(run.height):
             return f"{each.txid} is past its not_after."
-    if not (run.mempool | {each.base_txid for each in served if each.is_unsent}) >= {
-        *row.parent_txids
-    }:
+    going_along = {each.base_txid for each in served if each.is_unsent}
+    if not run.mempool.issuperset(set(row.parent_txids) - going_along):
         return "The version that it builds on is not in the mempool."
     return _why_not_a_version(served, own_versions) if own_versions else None
 

@@ -66,21 +66,12 @@ def dispatch_graph(
     # callers share, so two that post the same graph cannot deadlock.
     for new, id_ in zip(prepared, bulk.draw_request_ids(len(prepared)), strict=True):
         new.row.id = id_
-        for version in new.versions:
-            version.intent_id = id_
     in_order = sorted(prepared, key=lambda n: (bool(n.options.replaces), n.is_gated, n.tx.txid))
     with transaction.atomic():
-        stored = _store_together([n for n in in_order if not (n.options.replaces or n.is_gated)])
+        plain = (new for new in in_order if not (new.options.replaces or new.is_gated))
+        stored = bulk.insert_requests((new.row, new.versions) for new in plain)
         txids = {n.row.id: _store(services, n) for n in in_order if n.row.id not in stored}
     return [txids.get(new.row.id, new.tx.txid) for new in prepared]
-
-
-def _store_together(plain: Sequence[Prepared]) -> set[int]:
-    """Return the ids of those that are stored. Any repeat leaves them to be stored one by one."""
-    signed = [version for new in plain for version in new.versions]
-    if not plain or len({version.txid for version in signed}) < len(signed):
-        return set()
-    return bulk.insert_requests([new.row for new in plain], signed)
 
 
 def prepare(services: Services, raw_tx: RawTransaction, given: Mapping[str, Any]) -> Prepared:
@@ -102,7 +93,7 @@ def _store(services: Services, new: Prepared) -> str:
     if new.options.replaces:
         return replacements.join(services, new.tx, new.options)
     with transaction.atomic() if new.is_gated else nullcontext():
-        for id_ in bulk.insert_requests([new.row], new.versions):
+        for id_ in bulk.insert_requests([(new.row, new.versions)]):
             Watch.objects.bulk_create(list(gates.watches(id_, new.tx.txid, new.options)))
             return new.tx.txid
         return _repeat(new)
