@@ -181,3 +181,53 @@ def test_a_count_of_blocks_is_not_taken_for_a_deadline_that_has_passed(story, co
         coordinator.amend(known.txid, deadline=6)
     assert coordinator.dispatch(known.hex, anchor=1, deadline=deadline) == known.txid
     assert coordinator.status(story.submit(deadline=chain.height - 3).txid).blocks_left == -3
+
+
+@LARGE_BLOCKS
+@pytest.mark.parametrize(("coins", "shape"), [(1, {}), (4, FREE)], ids=["ordinary", "free"])
+def test_a_burst_that_can_wait_leaves_a_lane_for_an_urgent_one(story, chain, coins, shape):
+    chain.mint(130)
+    story.fund(*[25_000_000] * coins)
+    story.market(5, blocks=6)
+    burst = [story.submit(deadline=chain.height + 2) for _ in range(120)]
+    story.settle()
+    urgent = story.submit(shape=shape, deadline=chain.height + 1)
+    story.settle()
+    story.market(5, blocks=2)
+    assert all(on_time(story, tx) for tx in (urgent, *burst))
+
+
+@pytest.mark.parametrize(("account", "is_hurried"), [("default", True), ("other", False)])
+def test_a_gate_is_hurried_by_a_deadline_of_its_own_account(story, chain, account, is_hurried):
+    story.fund(1_000_000)
+    story.market(5, blocks=6)
+    gate, held = story.submit(deadline=chain.height + 50), story.anchored()
+    terms = {"anchor": 1, "deadline": chain.height + 4, "after": {gate.txid: 2}}
+    story.coordinator.for_account(account).dispatch(held.hex, **terms)
+    story.settle()
+    story.market(6, blocks=4)
+    assert on_time(story, held) == is_hurried
+
+
+def test_gates_in_a_ring_stop_no_other_transaction(story, coordinator, chain):
+    story.fund(1_000_000)
+    one, other = story.anchored(), story.anchored()
+    for tx, gate in ((one, other), (other, one)):
+        coordinator.dispatch(tx.hex, anchor=1, deadline=chain.height + 3, after={gate.txid: 1})
+    urgent = story.submit(deadline=chain.height + 2)
+    story.market(5, blocks=2)
+    assert on_time(story, urgent) and story.state(one) == "to_dispatch"
+
+
+def test_a_held_deadline_keeps_its_part_of_the_daily_limit(story, chain, configure):
+    story.coordinator = configure(DAILY_LIMIT=5000)
+    story.fund(*[250_000] * 4)
+    story.market(10, blocks=6)
+    held = story.submit(not_before=chain.height + 2, deadline=chain.height + 3)
+    later = story.submit(deadline=chain.height + 30)
+    story.settle()
+    story.coordinator.bump(later.txid)
+    story.settle()
+    assert story.coordinator.status(later.txid).obstacle == "daily_limit"
+    story.market(10, blocks=3)
+    assert on_time(story, held)

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from tests.coordinator.story import FREE
-from txcoord import InvalidTransaction
+from txcoord import AlreadyRegistered, InvalidTransaction
 from txcoord.models import Transaction
 from txcoord.testing.wallet import Coin, Key
 
@@ -317,3 +317,12 @@ def test_a_parent_shows_the_rate_that_its_child_lifts_it_to(story, coordinator, 
     story.settle()
     status = coordinator.status(parent.txid)
     assert status.rate >= 20_000 and "should confirm soon" in status.explanation
+
+
+def test_a_graph_whose_members_share_a_replacement_is_refused_by_their_numbers(coordinator, chain):
+    coins = chain.coins.take(10_000)
+    one, other, shared = (chain.build(inputs=coins, rate=rate) for rate in (1, 2, 9))
+    members = [{"raw_tx": tx.hex, "replacements": [shared.hex]} for tx in (one, other)]
+    with pytest.raises(AlreadyRegistered, match=f"1 and 2 of the graph both have {shared.txid}"):
+        coordinator.dispatch_graph(members)
+    assert not Transaction.objects.exists()

@@ -8,13 +8,14 @@ from dataclasses import replace
 
 import pytest
 
-from tests.decide.snapshots import DUST, OUTPUT_WEIGHT, GoingRate, Scene, txid
+from tests.decide.snapshots import DUST, OUTPUT_WEIGHT, TIP, GoingRate, Scene, txid
 from txcoord.policy.bumping.decide import decide
 from txcoord.policy.bumping.snapshot import (
     Allowance,
     ChangeOutput,
     Commitment,
     OpenInputs,
+    Request,
     Resigning,
     Rung,
     Snapshot,
@@ -53,9 +54,8 @@ def pinned(scene, descendants=24):
     return scene
 
 
-def jumped():
-    """The last block took 60 sat/vB after five at 2, and the mempool says nothing."""
-    scene = funded().market(2, 60)
+def unread(scene):
+    """The last block left transactions behind, and less than a block waits now."""
     scene.snapshot = replace(scene.snapshot, market=replace(scene.snapshot.market, mempool=None))
     return scene
 
@@ -199,6 +199,61 @@ CASES = {
         [("follow_on", 7160)],
         {},
     ),
+    "the last coin is kept for an urgent one while another is free again after the next block": (
+        funded(150_000, 150_000).request("a", **FREE).request("b", **FREE),
+        [("cpfp", 7360)],
+        {},
+    ),
+    "those that are due take it": (
+        funded(150_000, 150_000).request("a", due_in=1, **FREE).request("b", due_in=1, **FREE),
+        [("cpfp", 7360), ("cpfp", 7360)],
+        {},
+    ),
+    "one in its last block takes the coin of a patient one that would have been mined": (
+        funded()
+        .request("a", due_in=9, truc=True)
+        .child("c", ["a"], 7160)
+        .request("b", due_in=1, **FREE),
+        [("cpfp", 15_755)],  # The package must beat the old child's own rate.
+        {},
+    ),
+    "many that lack a confirmed coin do not stand for one that needs none": (
+        many(funded().request("a").child("c", ["a"], 7160), 35, due_in=0, **FREE).request(
+            "b", due_in=1
+        ),
+        [("follow_on", 7160)],
+        {f"p{n:03}": "chain_limit" for n in range(35)},
+    ),
+    "nor do many of an account that is at its limit": (
+        many(
+            funded(allowances=(Allowance(0, frozenset(txid(f"p{n:03}") for n in range(35))),)),
+            35,
+            due_in=1,
+        ).request("b"),
+        [("cpfp", 7160)],
+        {f"p{n:03}": "daily_limit" for n in range(35)},
+    ),
+    "one that no coin would get mined is told of its budget": (
+        funded(150_000, 150_000)
+        .request("a")
+        .child("c", ["a"], 7160)
+        .request("b", budget=3000, truc=True),
+        [],
+        {"b": "budget"},
+    ),
+    "after a full block, an empty mempool is no reason to offer the last money under the market": (
+        unread(funded(5000).mempool(1)).request("a", due_in=1),
+        [],
+        {"a": "funding"},
+    ),
+    "a deadline that is held keeps its part of the daily limit": (
+        funded(
+            final_fees_today=4_990_000,
+            held=(Request("h", "h", 200, 200, 100_000, ("cpfp",), TIP + 3),),
+        ).request("b", due_in=9, bump_requested=True),
+        [],
+        {"b": "daily_limit"},
+    ),
     "a busy coin is not called short funding": (
         funded().request("a").child("c", ["a"], 7160).request("b", **FREE),
         [],
@@ -215,7 +270,10 @@ CASES = {
         {},
     ),
     "after a jump, it replaces the child of one that cannot follow": (
-        jumped().request("a", budget=3000).child("c", ["a"], 3000).request("b", due_in=1, **FREE),
+        unread(funded().market(2, 60))
+        .request("a", budget=3000)
+        .child("c", ["a"], 3000)
+        .request("b", due_in=1, **FREE),
         [("cpfp", 22_080)],
         {},
     ),
@@ -321,7 +379,7 @@ CASES = {
         .child("c", ["b"], 7160)
         .request("a", budget=3000, **SINGLE),
         [],
-        {"a": "chain_limit"},
+        {"a": "budget"},
     ),
     "two share a fee input": (
         funded().request("a", **SINGLE).request("b", **SINGLE),

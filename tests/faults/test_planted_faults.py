@@ -247,9 +247,9 @@ def tell_no_reorg(about, notes, row, event, *once):
         about(notes, row, event, *once)
 
 
-def bump_only_once(set_offer, wanted, wallet, offer):
-    paying = set_offer(wanted, wallet, offer)
-    wanted.may_bump &= wanted.txid not in wallet.latest
+def bump_only_once(set_offer, wanted, speedup, *rest):
+    paying = set_offer(wanted, speedup, *rest)
+    wanted.may_bump &= speedup is None
     return paying
 
 
@@ -381,7 +381,7 @@ FAULTS = {
         (signed_again, "invariant 4: T0 can cost"),
     ),
     "book no fee that the caller's coins paid": (
-        (ledger, "book_contribution", nothing),
+        (ledger, "_contribution", lambda *_: ()),
         (laddered, "invariant 5"),
     ),
     "join a replacement on other coins": (

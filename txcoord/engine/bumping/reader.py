@@ -5,8 +5,9 @@ from dataclasses import fields, replace
 from functools import cache
 from typing import Any
 
-from django.db.models import F, Q
+from django.db.models import F, Q, QuerySet
 
+from txcoord.engine.bumping.dependants import dependants
 from txcoord.engine.bumping.signers import FUNDING, Signers
 from txcoord.engine.bumping.ways import WAYS
 from txcoord.engine.bumping.ways.base import Subject
@@ -36,6 +37,8 @@ from txcoord.signing import input_weight
 ANY_SCRIPT = bytes([0, 20]) + bytes(20)
 """With no key there are no coins, and any script serves to price what is missing."""
 _FUNDED_WAYS = [way for way, each in STRATEGIES.items() if each.uses_funding]
+BLOCKS_A_DAY = 144
+_ENDS_BY_ITSELF = (Wait.NOT_BEFORE, Wait.TIME_LOCK, Wait.GATE, Wait.PARENT)
 _COLUMNS = (
     "txid",
     "base_txid",
@@ -113,7 +116,7 @@ class Reader:
             rules=self._rules,
             market=self._market,
             requests=requests,
-            dependants=_dependants() if any(each.ways for each in requests) else (),
+            dependants=dependants() if any(each.ways for each in requests) else (),
             speedups=speedups,
             funding=funding,
             withdrawals=withdrawals.describe(view, spenders, {each.txid for each in speedups}),
@@ -244,6 +247,7 @@ class Reader:
             snapshot.funding,
             final_fees_today=final_fees,
             funding_fees_today=funding_fees,
+            held=tuple(map(self.request, _held(self.view.height))) if subjects else (),
             allowances=balances.allowances(
                 self.view.settings.account_daily_limits,
                 self.view.final_height,
@@ -286,27 +290,19 @@ def _waiting() -> list[Any]:
     may_contest = Q(bumps__gt=F("bumps_served")) | Q(outbid=True) | has_no_rival
     contested = Q(waiting=Wait.MEMPOOL_CONFLICT) & may_contest
     waiting = alive.filter(is_sent | Q(waiting=Wait.UNDER_FLOOR) | contested)
-    dated = waiting.annotate(due_height=DUE_HEIGHT)  # type: ignore[no-redef]
-    return list(dated.values_list(*_COLUMNS, named=True))
+    return _columns_of(waiting)
 
 
-def _dependants() -> tuple[values.Dependant, ...]:
-    unconfirmed = Transaction.objects.filter(state__in=UNCONFIRMED)
-    links = Input.objects.filter(managed=True, parent_txid__in=unconfirmed.values("current_txid"))
-    children = unconfirmed.filter(
-        # Any other lifts its ancestors with its own speedup, out of its own budget.
-        Q(state=State.TO_DISPATCH) | Q(ways="") | Q(version=TRUC),
-        txid__in=links.values("txid"),
+def _held(tip: int) -> list[Any]:
+    held = Transaction.objects.alias(due=DUE_HEIGHT).filter(
+        state=State.TO_DISPATCH,
+        waiting__in=_ENDS_BY_ITSELF,
         abandoned=False,
-        conflict_height__isnull=True,
-    ).exclude(waiting=Wait.TOO_LATE)
-    columns = ("current_txid", DUE_HEIGHT, "spends", "locks", "version", "waiting")
-    return tuple(
-        values.Dependant(
-            txid,
-            deadline,
-            {parent: locks.get(parent, 0) for parent in map(txid_of, spends)},
-            waits_for_a_block=version == TRUC or waiting == Wait.CHAIN_LIMIT,
-        )
-        for txid, deadline, spends, locks, version, waiting in children.values_list(*columns)
+        due__range=(tip + 1, tip + BLOCKS_A_DAY),
     )
+    return _columns_of(held.exclude(ways=""))
+
+
+def _columns_of(rows: QuerySet[Transaction]) -> list[Any]:
+    dated = rows.annotate(due_height=DUE_HEIGHT)  # type: ignore[no-redef]
+    return list(dated.values_list(*_COLUMNS, named=True))

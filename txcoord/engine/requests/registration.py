@@ -62,6 +62,8 @@ def dispatch_graph(
         if size > MAX_GRAPH_BYTES:
             raise InvalidInput(f"A graph may have {MAX_GRAPH_BYTES:,} bytes of transactions.")
 
+    _check_no_shared_version(prepared)
+
     # The ids keep the caller's order, which breaks ties. The inserts go in an order that all
     # callers share, so two that post the same graph cannot deadlock.
     for new, id_ in zip(prepared, bulk.draw_request_ids(len(prepared)), strict=True):
@@ -72,6 +74,18 @@ def dispatch_graph(
         stored = bulk.insert_requests((new.row, new.versions) for new in plain)
         txids = {n.row.id: _store(services, n) for n in in_order if n.row.id not in stored}
     return [txids.get(new.row.id, new.tx.txid) for new in prepared]
+
+
+def _check_no_shared_version(prepared: Sequence[Prepared]) -> None:
+    owners: dict[str, tuple[int, str]] = {}
+    for number, new in enumerate(prepared, 1):
+        for version in () if new.options.replaces else new.versions:
+            first, txid = owners.setdefault(version.txid, (number, new.tx.txid))
+            if txid != new.tx.txid:
+                raise AlreadyRegistered(
+                    f"Transactions {first} and {number} of the graph both have {version.txid} "
+                    "as a version. Give it to only one of them."
+                )
 
 
 def prepare(services: Services, raw_tx: RawTransaction, given: Mapping[str, Any]) -> Prepared:

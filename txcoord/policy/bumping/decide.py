@@ -1,6 +1,7 @@
 """Serve the requests that pay too little, the earliest deadline first, each in its cheapest way."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from functools import partial
 
 from txcoord.policy.bumping import pricing, wallet_operations
@@ -20,7 +21,7 @@ from txcoord.policy.units import FeeRate, fee_for
 from txcoord.rawtx.sizes import TYPICAL_CHILD_VSIZE
 
 MAX_SHORTAGES = 30
-"""Once this many in a row lack a coin or the money, the less urgent are taken to lack it too."""
+"""Once this many of a kind lack a coin or the money, the less urgent of that kind do too."""
 
 
 def decide(snapshot: Snapshot, policy: FeePolicy, selection: Selection | None = None) -> Decision:
@@ -61,7 +62,7 @@ class _Planner:
 
     def serve_all(self) -> None:
         planning = self.planning
-        shortages: list[Obstacle] = []
+        shortages_of: dict[Hashable, list[Obstacle]] = defaultdict(list)
         targets = {key: rate for key, d in planning.demands.items() if (rate := self._target(d))}
         for key in sorted(targets, key=lambda key: self._rank(planning.demands[key], targets[key])):
             planning.queue[key] = targets[key]
@@ -72,7 +73,9 @@ class _Planner:
             if planning.plans and planning.snapshot.is_partial and len(planning.queue) < MAX_CHAIN:
                 return  # These few share their children with the next portion.
             demand = planning.demands[next(iter(planning.queue))]
+            target = planning.queue[demand.id]
             needs_funding = all(each.uses_funding for each in self.usable[demand.id])
+            shortages = shortages_of[self._kind(demand)]
             if planning.is_disturbed(demand):
                 quote = Quote()
             elif needs_funding and len(shortages) >= MAX_SHORTAGES:
@@ -83,17 +86,31 @@ class _Planner:
                     quote, planning.lacks_a_coin = Quote(None, Obstacle.CHAIN_LIMIT), True
                 if needs_funding and not quote.plan and quote.obstacle and quote.obstacle in SHARED:
                     shortages.append(quote.obstacle)
+            if quote == Quote(None, Obstacle.CHAIN_LIMIT) and self._is_futile(demand, target):
+                quote = Quote(None, self._own_limit(demand, target))  # No coin would get it mined.
             if quote.plan:
                 self._accept(quote.plan, quote.obstacle)
-                shortages.clear()
+                shortages_of.clear()
             # What this pass has planned may free a lane, so then the next one decides.
             elif quote.obstacle and not (quote.obstacle in SHARED and planning.plans):
                 self.obstacles[demand.id] = quote.obstacle
             elif not planning.plans:  # What it needs is on its way, as a coin that is being cut.
-                target = planning.queue[demand.id]
                 is_short = target < demand.offer
                 self.obstacles[demand.id] = self._own_limit(demand, target) if is_short else None
             planning.queue.pop(demand.id, None)
+
+    def _kind(self, demand: Demand) -> Hashable:
+        """Requests of one kind want the same sort of coin, and like sums from the same limits."""
+        request, snapshot = demand.request, self.planning.snapshot
+        return (
+            request.ways,
+            request.one_parent_one_child(snapshot.rules.relay.floor),
+            tuple(request.id in account.requests for account in snapshot.funding.allowances),
+            fee_for(self.planning.queue[demand.id], request.vsize).bit_length(),
+        )
+
+    def _is_futile(self, demand: Demand, target: FeeRate) -> bool:
+        return target < min(demand.offer, self.planning.market)
 
     def _target(self, demand: Demand) -> FeeRate | None:
         """Return the rate that its own limits allow, if that is worth a speedup now."""
@@ -134,11 +151,17 @@ class _Planner:
     def _rank(self, demand: Demand, target: FeeRate) -> tuple[object, ...]:
         """One that cannot reach the market goes last, and a child before the parents it lifts."""
         planning = self.planning
-        is_futile = target < min(demand.offer, planning.market)
         depth = len(planning.graph.entries[demand.txid].parents) and len(
             planning.graph.ancestors([demand.txid])
         )
-        return (is_futile, demand.urgency, -target, -depth, demand.id)
+        return (
+            self._is_futile(demand, target),
+            demand.urgency,
+            demand.needed_by,
+            -target,
+            -depth,
+            demand.id,
+        )
 
     def _cheapest(self, demand: Demand) -> Quote:
         target, strategies = self.planning.queue[demand.id], self.usable[demand.id]

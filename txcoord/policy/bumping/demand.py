@@ -43,14 +43,18 @@ def select_bump_candidates(
     selection = Selection(make_schedule(wallet))
     offer = cache(lambda *need: policy.offer(snapshot.market, Need(*need)))
     cap = market_cap(snapshot.market, rules)
+    schedule = selection.schedule
+    unhurried = schedule.deadlines if schedule.before_turns is None else schedule.before_turns
     sped_up: dict[str, Demand] = {}
     for request in snapshot.requests:
         if among is not None and request.id not in among and not request.obstacle:
             continue
-        deadline = selection.schedule.deadlines.get(request.id, request.deadline)
+        deadline = schedule.deadlines.get(request.id, request.deadline)
         lifts_cap = request.deadline is not None and request.has_own_budget
         due = default_aim(request, rules) if deadline is None else deadline
-        demand = Demand(request, FeeRate(0), rules.ceiling if lifts_cap else cap, deadline, due)
+        needed_by = unhurried.get(request.id, request.deadline) or default_aim(request, rules)
+        own_cap = rules.ceiling if lifts_cap else cap
+        demand = Demand(request, FeeRate(0), own_cap, deadline, due, needed_by)
         speedup = wallet.latest.get(request.id) or wallet.latest.get(request.txid)
         paying = _set_offer(demand, speedup, rules, offer)
 
@@ -119,7 +123,7 @@ def reservations(wallet: Wallet, schedule: Schedule, market: FeeRate) -> dict[st
     for speedup in wallet.live:
         offered.update(speedup.shares)
     found = {}
-    for request in wallet.snapshot.requests:
+    for request in (*wallet.snapshot.requests, *wallet.snapshot.funding.held):
         deadline = schedule.deadlines.get(request.id, request.deadline)
         if deadline is not None and request.ways and request.rate < market:
             cost = fee_for(market, request.vsize + _traits(request.ways)[0]) - request.fee

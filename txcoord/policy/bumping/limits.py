@@ -1,9 +1,9 @@
 """The limits that requests share: the market cap, the daily limit, and what deadlines keep."""
 
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from txcoord.policy.bumping.decision import Plan
@@ -93,12 +93,20 @@ class _AccountRoom:
         speedups: Iterable[Speedup],
         reservations: Mapping[str, Reservation],
     ) -> None:
-        self.kept = _Kept({r: reservations[r] for r in reservations.keys() & allowance.requests})
         self._part_of = allowance.part_of
         self._exposure = Exposure(
             replace(each, fee=self._part_of(each.shares)) for each in speedups
         )
         self.room = allowance.left - self._exposure.total
+        # Its deadlines keep no more from other accounts than it may spend.
+        own, left = {}, max(0, self.room)
+        for key in sorted(
+            reservations.keys() & allowance.requests, key=lambda k: (reservations[k], k)
+        ):
+            deadline, amount, from_funding = reservations[key]
+            own[key] = Reservation(deadline, min(amount, left), min(from_funding, left))
+            left -= own[key].amount
+        self.kept = _Kept(own)
 
     def added_by(self, plan: Plan) -> int:
         return self._exposure.added_by(plan.root, self._part_of(plan.shares))
@@ -123,7 +131,7 @@ class SpendLimits:
         offered = sum(each.fee for each in wallet.live if each.purpose not in CALLER_PAID)
         before_today = self.available + funding.funding_fees_today + offered
         self._reserve = reserve(before_today, rules.reserve_percent, market)
-        self._reservations = reservations
+        self._reservations = cache(reservations)  # Most decisions plan nothing, and never ask.
 
     def check(self, plan: Plan, deadline: int | None) -> Obstacle | None:
         """Return the limit that forbids a plan. It must leave enough for earlier deadlines."""
@@ -155,22 +163,21 @@ class SpendLimits:
         self.free = tuple(coin for coin in self.free if coin not in taken)
         self.available -= plan.cost + plan.payout
         self._daily_room -= self._exposure.added_by(plan.root, plan.fee)
+        self._kept.release(plan.served)
         for account in self._accounts:
             account.room -= account.added_by(plan)
             account.kept.release(plan.served)
-        self._kept.release(plan.served)
 
     @cached_property
     def _kept(self) -> _Kept:
-        """Most decisions plan nothing, and never ask."""
-        return _Kept(self._reservations())
+        within_accounts = (each.kept.reservations for each in self._accounts)
+        return _Kept(dict(ChainMap(*within_accounts, self._reservations())))
 
     @cached_property
     def _accounts(self) -> list[_AccountRoom]:
-        snapshot, reservations = self._snapshot, self._kept.reservations
-        return [
-            _AccountRoom(a, snapshot.speedups, reservations) for a in snapshot.funding.allowances
-        ]
+        snapshot = self._snapshot
+        allowances = snapshot.funding.allowances
+        return [_AccountRoom(each, snapshot.speedups, self._reservations()) for each in allowances]
 
     @cached_property
     def _committed(self) -> int:

@@ -36,6 +36,8 @@ class Demand:
     """Its own deadline, or an earlier one that lets others meet theirs."""
     due: int
     """That deadline, or else the height that it aims at."""
+    needed_by: int
+    """When it would be due if coins were not scarce."""
     may_bump: bool = True
     details: Details = field(default_factory=Details)
 
@@ -95,6 +97,10 @@ class Planning:
 
     def is_last_call(self, demand: Demand) -> bool:
         return demand.due - self.rules.tip <= LAST_BLOCKS
+
+    def needs_next_block(self, demand: Demand) -> bool:
+        is_due = demand.deadline is not None and demand.due <= self.rules.tip + 1
+        return is_due or demand.request.bump_requested
 
     def can_pay_the_market(self, demand: Demand) -> bool:
         return demand.request.can_pay(self.market)

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from graphlib import TopologicalSorter
+from graphlib import CycleError, TopologicalSorter
 
 from txcoord.policy.bumping.snapshot import Request, Rules
 from txcoord.policy.bumping.strategies import STRATEGIES
@@ -34,6 +35,8 @@ class Schedule:
     """The least that each new lane must hold."""
     may_split: bool = False
     """False where the next block needs the coin that a split would take."""
+    before_turns: Mapping[str, int] | None = None
+    """Where requests take turns on scarce coins, what `deadlines` would be otherwise."""
 
 
 def default_aim(request: Request, rules: Rules) -> int:
@@ -71,8 +74,9 @@ class _Scheduler:
         due_next = sum(d == self.rules.tip + 1 and r.id in self.alone for r, d in unserved)
         may_split = due_next < len(free) or not free
         new = min(missing, max(0, max(free, default=0) // amount - 1)) if may_split else 0
+        before_turns = dict(self.sooner)
         self._need(self._turns(unserved, len(free) + coming + new))
-        return Schedule(self.sooner, missing, amount, may_split)
+        return Schedule(self.sooner, missing, amount, may_split, before_turns)
 
     def _need(self, heights: Mapping[str, int]) -> None:
         for key in heights.keys() & self.requests.keys():
@@ -163,10 +167,18 @@ def inherit_deadlines(
     earliest. A child that is due at 110 and locked for 3 blocks needs its parent by 107.
     """
     needed: dict[str, list[int]] = defaultdict(list)
-    for child in reversed(list(TopologicalSorter(gaps).static_order())):
-        due = [*needed.get(child, ()), *([deadlines[child]] if child in deadlines else [])]
-        for parent, gap in gaps.get(child, {}).items() if due else ():
-            needed[parent].append(min(due) - gap)
+    children_first: TopologicalSorter[str] = TopologicalSorter()
+    for child, parents in gaps.items():
+        for parent in parents:
+            children_first.add(parent, child)
+    with suppress(CycleError):  # Gates can form a ring. It never opens, and hurries nobody.
+        children_first.prepare()
+    while ready := children_first.get_ready():
+        for child in ready:
+            due = [*needed.get(child, ()), *([deadlines[child]] if child in deadlines else [])]
+            for parent, gap in gaps.get(child, {}).items() if due else ():
+                needed[parent].append(min(due) - gap)
+        children_first.done(*ready)
     return {parent: min(heights) for parent, heights in needed.items()}
 
 

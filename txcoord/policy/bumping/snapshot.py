@@ -146,7 +146,7 @@ class Dependant:
     txid: str
     deadline: int | None
     locks: Mapping[str, int]
-    """For each parent, the blocks for which BIP 68 locks it behind that parent."""
+    """For each parent or gate, the blocks for which it is held behind that."""
     waits_for_a_block: bool = False
     """It gets no speedup, or no place in the mempool, until its parents are mined."""
 
@@ -219,6 +219,8 @@ class Funding:
     """The fees that the funding paid in blocks of the last 24 hours."""
     allowances: tuple[Allowance, ...] = ()
     commitments: tuple[Commitment, ...] = ()
+    held: tuple[Request, ...] = ()
+    """The transactions that are due within a day, and wait for anything but a fee."""
     promised: int = 0
     """What other apps, such as swaps, count on."""
     may_be_needed: bool = False

@@ -1,11 +1,11 @@
-"""Take a coin back from children that will not be mined, for a request that needs it now."""
+"""Take a coin back from children that can wait or are stuck, for a request that needs it now."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from txcoord.policy.bumping import pricing
 from txcoord.policy.bumping.decision import Plan
-from txcoord.policy.bumping.planning import Planning
+from txcoord.policy.bumping.planning import LAST_BLOCKS, Demand, Planning
 from txcoord.policy.bumping.strategies.cpfp.drafts import Draft, Drafter, Parent
 from txcoord.policy.bumping.wallet import Lane
 from txcoord.policy.states import Purpose
@@ -29,19 +29,27 @@ class Reclaimer:
         return is_low and not any(map(planning.can_pay_the_market, waiting))
 
     def idle_lanes(self, lead: Parent) -> list[Lane]:
-        """Return the cheapest lanes that the next block leaves, and that matter less."""
-        planning, graph = self.planning, self.planning.graph
+        """Return the cheapest lanes that matter less than the lead."""
+        planning, graph, request = self.planning, self.planning.graph, lead.demand.request
         # After a jump, one in its last block that can follow it goes before those that cannot.
-        jump = planning.next_block_at_most
-        follows_jump = lead.demand.due == planning.rules.tip + 1 and lead.demand.request.can_pay(
-            jump
-        )
+        next_height, jump = planning.rules.tip + 1, planning.next_block_at_most
+        follows_jump = lead.demand.due == next_height and request.can_pay(jump)
         price = max(planning.market, jump) if follows_jump else planning.market
 
-        def can_wait(parent: Parent) -> bool:
-            demand = parent.demand
-            is_patient = demand.urgency > lead.demand.urgency and not planning.is_last_call(demand)
-            return is_patient or not demand.request.can_pay(price)
+        is_last_block = lead.demand.deadline is not None and lead.demand.needed_by == next_height
+
+        def is_patient(demand: Demand) -> bool:
+            # One that was hurried only to free its coin would free it too late for the lead.
+            if is_last_block and demand.needed_by - planning.rules.tip > LAST_BLOCKS:
+                return True
+            return demand.urgency > lead.demand.urgency and not planning.is_last_call(demand)
+
+        def can_wait(lane: Lane) -> bool:
+            demands = [parent.demand for parent in self.drafter.parents_of(lane)]
+            if graph.mining_rate(lane[-1].txid) < (jump if follows_jump else planning.next_block):
+                return all(is_patient(each) or not each.request.can_pay(price) for each in demands)
+            # The next block would take it, so it gives way only to a deadline that needs that one.
+            return is_last_block and all(map(is_patient, demands))
 
         lanes = [
             lane
@@ -49,8 +57,7 @@ class Reclaimer:
             if lane[0].funding
             and all(coin.outpoint in planning.wallet.coins for coin in lane[0].funding)
             and lane[0].txid not in planning.touched
-            and graph.mining_rate(lane[-1].txid) < (jump if follows_jump else planning.next_block)
-            and all(map(can_wait, self.drafter.parents_of(lane)))
+            and can_wait(lane)
         ]
         return sorted(lanes, key=lambda lane: sum(child.fee for child in lane))[:CHEAPEST_LANES]
 

@@ -14,6 +14,7 @@ from txcoord.policy.bumping.strategies.cpfp.drafts import Draft, Drafter, Parent
 from txcoord.policy.bumping.strategies.cpfp.quotes import Quoter
 from txcoord.policy.bumping.strategies.cpfp.reclaim import MAX_OUTPUTS, Reclaimer
 from txcoord.policy.bumping.wallet import Lane
+from txcoord.policy.mempool import MAX_CHAIN
 from txcoord.policy.states import Obstacle, Purpose
 from txcoord.policy.units import FeeRate, Sats, fee_for, rate_of
 from txcoord.rawtx import txid_of
@@ -124,8 +125,13 @@ class Cpfp(Strategy):
             return self._cheapest(lead, [(d, self.quoter.best(d, target)) for d in drafts])[1]
 
         draft = self.drafter.on_confirmed_coins(group)
-        quotes = [(draft, self._sparing_lanes(self.quoter.best(draft, target), lead))]
+        first = self.quoter.best(draft, target)
+        quotes = [(draft, self._sparing_lanes(first, lead))]
         plan, obstacle = quotes[0][1].plan, quotes[0][1].obstacle
+        # One that leaves a free coin to others has no reason to take one back.
+        leaves_a_coin = bool(first.plan and not plan)
+        if leaves_a_coin and lead.one_parent_one_child:
+            return quotes[0][1]
         if obstacle or not plan or len(plan.coins) > 1 or self._is_last_resort(plan, lead):
             others = self._drafts_on_busy_coins(group, draft, target)
             quotes += [(d, self._sparing_lanes(self.quoter.best(d, target), lead)) for d in others]
@@ -134,7 +140,7 @@ class Cpfp(Strategy):
         if wider.outputs > draft.outputs and not quote.obstacle:
             split = self.quoter.at(wider, target)
             quote = Quote(split) if isinstance(split, Plan) else quote
-        if reclaim := self._reclaim(lead, target, quote):
+        if not leaves_a_coin and (reclaim := self._reclaim(lead, target, quote)):
             return Quote(reclaim)
         if quote.obstacle == Obstacle.CHAIN_LIMIT and self._is_pinned(lead):
             return Quote(quote.plan, Obstacle.PINNED)
@@ -186,6 +192,8 @@ class Cpfp(Strategy):
         it does not pay towards a lane that is stuck.
         """
         plan, planning = quote.plan, self.planning
+        if plan and not planning.needs_next_block(lead.demand) and self._closes_last_lane(plan):
+            return Quote(None, Obstacle.CHAIN_LIMIT)
         if plan is None or not self.will_sit(plan, lead.demand, quote.obstacle):
             return quote
         source = planning.wallet.own.get(txid_of(plan.root))
@@ -195,6 +203,19 @@ class Cpfp(Strategy):
         else:
             blocks = self.takes_spare_coin(plan)
         return Quote(None, Obstacle.CHAIN_LIMIT) if blocks else quote
+
+    def _closes_last_lane(self, plan: Plan) -> bool:
+        """Whether it leaves no lane for an urgent request, though the next block opens one."""
+        planning = self.planning
+        if source := planning.wallet.own.get(txid_of(plan.root)):
+            # It adds its parents and itself, and an urgent one would add two more.
+            is_full = len(self.graph.cluster([source.txid])) + len(plan.anchors) + 3 > MAX_CHAIN
+            return (
+                is_full and source.purpose == Purpose.SPLIT and source.rate >= planning.next_block
+            )
+        rates = [each.rate for each in planning.wallet.live if each.funding]
+        rates += [each.rate for each in planning.plans if each.coins]
+        return self.takes_last_coin(plan) and max(rates, default=0) >= planning.next_block
 
     def _is_pressing(self, lead: Parent, target: FeeRate) -> bool:
         planning, demand = self.planning, lead.demand
