@@ -55,8 +55,9 @@ def pinned(scene, descendants=24):
 
 
 def unread(scene):
-    """The last block left transactions behind, and less than a block waits now."""
-    scene.snapshot = replace(scene.snapshot, market=replace(scene.snapshot.market, mempool=None))
+    """The last block was full and left transactions behind, and less than a block waits now."""
+    market = replace(scene.snapshot.market, mempool=None, last_block_full=True)
+    scene.snapshot = replace(scene.snapshot, market=market)
     return scene
 
 

@@ -68,8 +68,8 @@ def highest_rate(market: Market) -> FeeRate:
 
 def lowest_rate(market: Market) -> FeeRate:
     """Return the cheapest sign of the price. An offer under it stands no chance."""
-    # After a block that left transactions behind, room in the mempool proves nothing.
-    is_silent = market.mempool is None and market.mempool_p15 == market.floor
+    # After a full block that left transactions behind, room in the mempool proves nothing.
+    is_silent = market.last_block_full and market.mempool_p15 == market.floor
     signs = (market_rate(market), latest_rate(market), None if is_silent else market.mempool_p15)
     return min(sign for sign in signs if sign is not None)
 
