@@ -200,14 +200,17 @@ CASES = {
         [("follow_on", 7160)],
         {},
     ),
-    "the last coin is kept for an urgent one while another is free again after the next block": (
-        funded(150_000, 150_000).request("a", **FREE).request("b", **FREE),
+    "a batch leaves the last coin to an urgent one while the next block frees another": (
+        funded(150_000, 150_000).request("a", **FREE).request("b").request("c"),
         [("cpfp", 7360)],
         {},
     ),
     "those that are due take it": (
-        funded(150_000, 150_000).request("a", due_in=1, **FREE).request("b", due_in=1, **FREE),
-        [("cpfp", 7360), ("cpfp", 7360)],
+        funded(150_000, 150_000)
+        .request("a", due_in=1, **FREE)
+        .request("b", due_in=1)
+        .request("c", due_in=1),
+        [("cpfp", 7360), ("cpfp", 12_120)],
         {},
     ),
     "one in its last block takes the coin of a patient one that would have been mined": (

@@ -129,9 +129,7 @@ class Cpfp(Strategy):
         quotes = [(draft, self._sparing_lanes(first, lead))]
         plan, obstacle = quotes[0][1].plan, quotes[0][1].obstacle
         # One that leaves a free coin to others has no reason to take one back.
-        leaves_a_coin = bool(first.plan and not plan)
-        if leaves_a_coin and lead.one_parent_one_child:
-            return quotes[0][1]
+        leaves_a_coin = bool(first.plan and not plan and len(first.plan.anchors) > 1)
         if obstacle or not plan or len(plan.coins) > 1 or self._is_last_resort(plan, lead):
             others = self._drafts_on_busy_coins(group, draft, target)
             quotes += [(d, self._sparing_lanes(self.quoter.best(d, target), lead)) for d in others]
@@ -213,6 +211,8 @@ class Cpfp(Strategy):
             return (
                 is_full and source.purpose == Purpose.SPLIT and source.rate >= planning.next_block
             )
+        if len(plan.anchors) == 1:  # An urgent one can replace it, which nodes forbid of a batch.
+            return False
         rates = [each.rate for each in planning.wallet.live if each.funding]
         rates += [each.rate for each in planning.plans if each.coins]
         return self.takes_last_coin(plan) and max(rates, default=0) >= planning.next_block
