@@ -189,11 +189,11 @@ def test_a_burst_that_can_wait_leaves_a_lane_for_an_urgent_one(story, chain, coi
     chain.mint(130)
     story.fund(*[25_000_000] * coins)
     story.market(5, blocks=6)
-    burst = [story.submit(deadline=chain.height + 2) for _ in range(120)]
+    burst = [story.submit(deadline=chain.height + 3) for _ in range(120)]
     story.settle()
     urgent = story.submit(shape=shape, deadline=chain.height + 1)
     story.settle()
-    story.market(5, blocks=2)
+    story.market(5, blocks=3)
     assert all(on_time(story, tx) for tx in (urgent, *burst))
 
 

@@ -201,11 +201,14 @@ CASES = {
         {},
     ),
     "a batch leaves the last coin to an urgent one while the next block frees another": (
-        funded(150_000, 150_000).request("a", **FREE).request("b").request("c"),
+        funded(150_000, 150_000)
+        .request("a", **FREE)
+        .request("b", due_in=None, broadcast_height=90)
+        .request("c", due_in=None, broadcast_height=90),
         [("cpfp", 7360)],
         {},
     ),
-    "those that are due take it": (
+    "one that is due takes it": (
         funded(150_000, 150_000)
         .request("a", due_in=1, **FREE)
         .request("b", due_in=1)

@@ -98,9 +98,9 @@ class Planning:
     def is_last_call(self, demand: Demand) -> bool:
         return demand.due - self.rules.tip <= LAST_BLOCKS
 
-    def needs_next_block(self, demand: Demand) -> bool:
-        is_due = demand.deadline is not None and demand.due <= self.rules.tip + 1
-        return is_due or demand.request.bump_requested
+    def can_skip_a_block(self, demand: Demand) -> bool:
+        is_near = demand.deadline is not None and self.is_last_call(demand)
+        return not (is_near or demand.request.bump_requested)
 
     def can_pay_the_market(self, demand: Demand) -> bool:
         return demand.request.can_pay(self.market)

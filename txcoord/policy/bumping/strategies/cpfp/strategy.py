@@ -35,6 +35,8 @@ class Cpfp(Strategy):
         self.parents = {parent.txid: parent for parent in parents}
         self.drafter, self.quoter = Drafter(planning, self.parents), Quoter(self)
         self.reclaimer = Reclaimer(planning, self.drafter)
+        self._held_back: set[str] = set()
+        """Those whose batch was refused the last coin. The last of them must not take it alone."""
 
     def obstacle(self, demand: Demand) -> Obstacle | None:
         if demand.txid in self.parents:
@@ -129,7 +131,9 @@ class Cpfp(Strategy):
         quotes = [(draft, self._sparing_lanes(first, lead))]
         plan, obstacle = quotes[0][1].plan, quotes[0][1].obstacle
         # One that leaves a free coin to others has no reason to take one back.
-        leaves_a_coin = bool(first.plan and not plan and len(first.plan.anchors) > 1)
+        leaves_a_coin = bool(first.plan and not plan and lead.batches)
+        if leaves_a_coin:
+            self._held_back.update(parent.demand.id for parent in draft.parents)
         if obstacle or not plan or len(plan.coins) > 1 or self._is_last_resort(plan, lead):
             others = self._drafts_on_busy_coins(group, draft, target)
             quotes += [(d, self._sparing_lanes(self.quoter.best(d, target), lead)) for d in others]
@@ -190,7 +194,7 @@ class Cpfp(Strategy):
         it does not pay towards a lane that is stuck.
         """
         plan, planning = quote.plan, self.planning
-        if plan and not planning.needs_next_block(lead.demand) and self._closes_last_lane(plan):
+        if plan and planning.can_skip_a_block(lead.demand) and self._closes_last_lane(plan, lead):
             return Quote(None, Obstacle.CHAIN_LIMIT)
         if plan is None or not self.will_sit(plan, lead.demand, quote.obstacle):
             return quote
@@ -202,7 +206,7 @@ class Cpfp(Strategy):
             blocks = self.takes_spare_coin(plan)
         return Quote(None, Obstacle.CHAIN_LIMIT) if blocks else quote
 
-    def _closes_last_lane(self, plan: Plan) -> bool:
+    def _closes_last_lane(self, plan: Plan, lead: Parent) -> bool:
         """Whether it leaves no lane for an urgent request, though the next block opens one."""
         planning = self.planning
         if source := planning.wallet.own.get(txid_of(plan.root)):
@@ -211,7 +215,8 @@ class Cpfp(Strategy):
             return (
                 is_full and source.purpose == Purpose.SPLIT and source.rate >= planning.next_block
             )
-        if len(plan.anchors) == 1:  # An urgent one can replace it, which nodes forbid of a batch.
+        # An urgent one can replace a child of one parent. Nodes forbid that against a batch.
+        if len(plan.anchors) == 1 and lead.demand.id not in self._held_back:
             return False
         rates = [each.rate for each in planning.wallet.live if each.funding]
         rates += [each.rate for each in planning.plans if each.coins]
