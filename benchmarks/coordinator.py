@@ -7,11 +7,14 @@ of its rounds. The names of the figures are those of the full size, whatever --s
 import argparse
 import gc
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from benchmarks._report import Samples, positive
+from benchmarks._report import Ratios, Samples, positive
 from benchmarks.coordinator_rig.bursts import Bursts
 from benchmarks.coordinator_rig.rig import OURS_IN_A_BLOCK, ROUNDS, Rig
 from coordinator_project.local.stack import Stack
+from txcoord.testing import Chain
 
 FULL_SIZE, SMALLEST_SIZE = 10_000, 200
 
@@ -47,23 +50,25 @@ def main(argv: list[str]) -> int:
     options = parser.parse_args(argv)
     if not SMALLEST_SIZE <= options.size <= FULL_SIZE:
         parser.error(f"--size is {options.size}, but must be from {SMALLEST_SIZE} to {FULL_SIZE}")
-    large = options.size
-    small, medium = max(large // 100, OURS_IN_A_BLOCK), large // 10
+    size, samples = options.size, Samples()
+    if options.mempool:
+        with _own_chain() as chain:
+            Rig(chain, samples, size, options.mempool).passes(size // 10, "1k")
+        ratios: Ratios = {}
+    else:
+        with _own_chain() as chain:
+            Bursts(chain, samples, size).run()
+        if not options.bursts:
+            measure_passes(samples, size)
+        ratios = BURST_RATIOS if options.bursts else RATIOS
+    samples.show(ratios, as_json=options.json)
+    return 0
 
-    samples = Samples()
-    # The node is always its own: it is left with a mempool that nobody else would want.
-    with Stack(block_weight=4_000_000, private=True) as stack:
-        logging.getLogger("txcoord").setLevel(logging.WARNING)  # workers log as they always do
-        gc.freeze()  # as a worker does
-        if options.mempool:
-            Rig(stack.chain, samples, large, options.mempool).passes(medium, "1k")
-            samples.show({}, as_json=options.json)
-            return 0
-        Bursts(stack.chain, samples, large).run()
-        if options.bursts:
-            samples.show(BURST_RATIOS, as_json=options.json)
-            return 0
-        rig = Rig(stack.chain, samples, large)
+
+def measure_passes(samples: Samples, large: int) -> None:
+    small, medium = max(large // 100, OURS_IN_A_BLOCK), large // 10
+    with _own_chain() as chain:
+        rig = Rig(chain, samples, large)
         rig.with_worker(small, "100", ROUNDS)
         rig.passes(small, "100")
         rig.passes(medium, "1k")
@@ -71,5 +76,12 @@ def main(argv: list[str]) -> int:
         rig.passes(large, "10k")
         rig.broadcasts()
         rig.catch_up()
-    samples.show(RATIOS, as_json=options.json)
-    return 0
+
+
+@contextmanager
+def _own_chain() -> Iterator[Chain]:
+    """Each part has its own node and database, since it leaves rows that would slow the next."""
+    with Stack(block_weight=4_000_000, private=True) as stack:
+        logging.getLogger("txcoord").setLevel(logging.WARNING)  # workers log as they always do
+        gc.freeze()  # as a worker does
+        yield stack.chain
