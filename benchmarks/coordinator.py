@@ -59,13 +59,13 @@ def main(argv: list[str]) -> int:
         with _own_chain() as chain:
             Bursts(chain, samples, size).run()
         if not options.bursts:
-            measure_passes(samples, size)
+            _measure_passes(samples, size)
         ratios = BURST_RATIOS if options.bursts else RATIOS
     samples.show(ratios, as_json=options.json)
     return 0
 
 
-def measure_passes(samples: Samples, large: int) -> None:
+def _measure_passes(samples: Samples, large: int) -> None:
     small, medium = max(large // 100, OURS_IN_A_BLOCK), large // 10
     with _own_chain() as chain:
         rig = Rig(chain, samples, large)

@@ -1,6 +1,6 @@
 from django.db import migrations
 
-# A function keeps its plans, also behind PgBouncer, and planning was most of a dispatch's cost.
+# A function keeps its plans, also behind PgBouncer, so a dispatch need not make them anew.
 # It names no column but the ids, so it needs no change when a table gains one.
 FUNCTION = """
 CREATE FUNCTION txcoord_insert_requests(requests jsonb) RETURNS SETOF bigint

@@ -18,7 +18,6 @@ from txcoord.engine.transactions import versions
 from txcoord.models import DUE_HEIGHT, ChainState, Input, Transaction, Version
 from txcoord.policy.bumping import snapshot as values
 from txcoord.policy.bumping.snapshot import Details, Request, Rules, Snapshot
-from txcoord.policy.bumping.strategies import STRATEGIES
 from txcoord.policy.mempool import Entry
 from txcoord.policy.relay import TRUC
 from txcoord.policy.states import (
@@ -36,7 +35,6 @@ from txcoord.signing import input_weight
 
 ANY_SCRIPT = bytes([0, 20]) + bytes(20)
 """With no key there are no coins, and any script serves to price what is missing."""
-_FUNDED_WAYS = [way for way, each in STRATEGIES.items() if each.uses_funding]
 BLOCKS_A_DAY = 144
 _ENDS_BY_ITSELF = (Wait.NOT_BEFORE, Wait.TIME_LOCK, Wait.GATE, Wait.PARENT)
 _COLUMNS = (
@@ -214,7 +212,7 @@ class Reader:
                 way.describe(users, signers)
         if signers and signers.is_resting(FUNDING):
             for subject in subjects:
-                subject.blocked |= dict.fromkeys(_FUNDED_WAYS, Obstacle.SIGNER)
+                subject.blocked |= dict.fromkeys(balances.FUNDED_WAYS, Obstacle.SIGNER)
         txids = [each.row.working_txid for each in replaceable]
         children = Input.objects.filter(parent_txid__in=txids, managed=True)
         built_on = set(

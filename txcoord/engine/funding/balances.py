@@ -44,9 +44,8 @@ _UNWEIGHED = partial(snapshot.Coin, weight=0)
 DAY = timedelta(days=1)
 MAX_COINS = 1000
 """Only the largest this many are looked at. Merging brings the rest into view."""
-USES_FUNDING = reduce(
-    or_, (Q(ways__contains=w) for w, each in STRATEGIES.items() if each.uses_funding)
-)
+FUNDED_WAYS = [way for way, each in STRATEGIES.items() if each.uses_funding]
+USES_FUNDING = reduce(or_, (Q(ways__contains=way) for way in FUNDED_WAYS))
 # A row for each share would cost more than all the rest of a pass.
 _AMOUNTS = RawSQL(
     "SELECT coalesce(json_object_agg(txid, amount ORDER BY id), '{}') FROM txcoord_share "

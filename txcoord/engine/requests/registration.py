@@ -1,7 +1,6 @@
 """Take in transactions."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -106,9 +105,12 @@ def prepare(services: Services, raw_tx: RawTransaction, given: Mapping[str, Any]
 def _store(services: Services, new: Prepared) -> str:
     if new.options.replaces:
         return replacements.join(services, new.tx, new.options)
-    with transaction.atomic() if new.is_gated else nullcontext():
-        for id_ in bulk.insert_requests([(new.row, new.versions)]):
-            Watch.objects.bulk_create(list(gates.watches(id_, new.tx.txid, new.options)))
+    request = [(new.row, new.versions)]
+    if not new.is_gated:
+        return new.tx.txid if bulk.insert_requests(request) else _repeat(new)
+    with transaction.atomic():
+        if ids := bulk.insert_requests(request):
+            Watch.objects.bulk_create(gates.watches(ids.pop(), new.tx.txid, new.options))
             return new.tx.txid
         return _repeat(new)
 

@@ -44,7 +44,6 @@ def select_bump_candidates(
     offer = cache(lambda *need: policy.offer(snapshot.market, Need(*need)))
     cap = market_cap(snapshot.market, rules)
     schedule = selection.schedule
-    unhurried = schedule.deadlines if schedule.before_turns is None else schedule.before_turns
     sped_up: dict[str, Demand] = {}
     for request in snapshot.requests:
         if among is not None and request.id not in among and not request.obstacle:
@@ -52,7 +51,8 @@ def select_bump_candidates(
         deadline = schedule.deadlines.get(request.id, request.deadline)
         lifts_cap = request.deadline is not None and request.has_own_budget
         due = default_aim(request, rules) if deadline is None else deadline
-        needed_by = unhurried.get(request.id, request.deadline) or default_aim(request, rules)
+        unhurried = schedule.before_turns.get(request.id, request.deadline)
+        needed_by = unhurried or default_aim(request, rules)
         own_cap = rules.ceiling if lifts_cap else cap
         demand = Demand(request, FeeRate(0), own_cap, deadline, due, needed_by)
         speedup = wallet.latest.get(request.id) or wallet.latest.get(request.txid)

@@ -30,13 +30,13 @@ MAY_LACK_A_COIN = (None, Obstacle.FUNDING, Obstacle.CHAIN_LIMIT)
 class Schedule:
     deadlines: Mapping[str, int]
     """The requests that must confirm sooner than they would aim for."""
+    before_turns: Mapping[str, int]
+    """What `deadlines` would be if no request had to take turns on scarce coins."""
     missing_lanes: int = 0
     lane_amount: int = 0
     """The least that each new lane must hold."""
     may_split: bool = False
     """False where the next block needs the coin that a split would take."""
-    before_turns: Mapping[str, int] | None = None
-    """Where requests take turns on scarce coins, what `deadlines` would be otherwise."""
 
 
 def default_aim(request: Request, rules: Rules) -> int:
@@ -64,7 +64,7 @@ class _Scheduler:
 
         unserved = [(each, due) for each, due in self._due() if self._awaits_a_coin(each)]
         if not unserved:
-            return Schedule(self.sooner)
+            return Schedule(self.sooner, self.sooner)
         least = fee_for(self.market, TYPICAL_CHILD_VSIZE)
         free = [coin.amount for coin in self.wallet.free if coin.amount > least]
         splits = (each for each in self.wallet.own.values() if each.purpose in WALLET_OPERATIONS)
@@ -76,7 +76,7 @@ class _Scheduler:
         new = min(missing, max(0, max(free, default=0) // amount - 1)) if may_split else 0
         before_turns = dict(self.sooner)
         self._need(self._turns(unserved, len(free) + coming + new))
-        return Schedule(self.sooner, missing, amount, may_split, before_turns)
+        return Schedule(self.sooner, before_turns, missing, amount, may_split)
 
     def _need(self, heights: Mapping[str, int]) -> None:
         for key in heights.keys() & self.requests.keys():

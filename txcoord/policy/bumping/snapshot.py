@@ -220,7 +220,7 @@ class Funding:
     allowances: tuple[Allowance, ...] = ()
     commitments: tuple[Commitment, ...] = ()
     held: tuple[Request, ...] = ()
-    """The transactions that are due within a day, and wait for anything but a fee."""
+    """The transactions that are due within a day, and wait for a lock, a gate or a parent."""
     promised: int = 0
     """What other apps, such as swaps, count on."""
     may_be_needed: bool = False
