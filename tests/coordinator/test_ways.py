@@ -1,11 +1,14 @@
 """Every way to pay but the anchor, through the engine, with a real wallet."""
 
+from itertools import count
+
 import pytest
 
 from tests.signing.wallets import PAYEE, Wallet, with_wallets
 from txcoord import AlreadyRegistered, InvalidInput, WrongState
 from txcoord.models import Alarm, LedgerEntry, Transaction, Version
 from txcoord.rawtx import Outpoint, TxIn, TxOut, build, decode
+from txcoord.testing.wallet import REPLACEABLE, SIGNATURE_SIZE
 
 pytestmark = with_wallets
 CHANGE = {"change": 1, "signer": "hot"}
@@ -31,10 +34,14 @@ class Payer:
             "scriptPubKey": self.script.hex(),
             "amount": f"{held / 10**8:.8f}",
         }
-        unsigned = build([TxIn(coin)], outputs, version).raw.hex()
-        reply = self.wallet.call("signrawtransactionwithwallet", unsigned, [spent], sighash)
-        assert reply["complete"], reply
-        return decode(bytes.fromhex(reply["hex"]))
+        # About one signature in 128 is a byte short, which would change the size and every rate.
+        for sequence in count(REPLACEABLE, -1):
+            unsigned = build([TxIn(coin, sequence=sequence)], outputs, version).raw.hex()
+            reply = self.wallet.call("signrawtransactionwithwallet", unsigned, [spent], sighash)
+            assert reply["complete"], reply
+            tx = decode(bytes.fromhex(reply["hex"]))
+            if len(tx.inputs[0].witness[0]) == SIGNATURE_SIZE + 1:
+                return tx
 
     def again(self, tx, fee):
         return self.pay(fee, tx.inputs[0].outpoint)
