@@ -2,16 +2,19 @@
 
 import logging
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import cached_property
 
 from txcoord.engine.agenda import Agenda
 from txcoord.engine.alarms import clear_alarms, raise_alarm
 from txcoord.engine.lease import Lease
+from txcoord.engine.mempool import Mempool
 from txcoord.engine.notifications import Notes
 from txcoord.engine.services import Services
 from txcoord.models import Alarm, ChainState, Transaction
 from txcoord.node import ChainMoved, NodeStatus, Utxo
+from txcoord.policy.depth import Bid
 from txcoord.policy.fees import DeadlinePolicy, FeePolicy, Market, Need
 from txcoord.policy.states import STOPS_SPENDING, AlarmCode
 from txcoord.policy.units import FeeRate
@@ -43,13 +46,11 @@ class ChainView:
         self.height, self.tip = status.height, status.tip
         self.final_height = self.height - self.settings.finality_depth + 1
         self.policy = GuardedPolicy(services.policy)
+        self.mempool = Mempool(self.node, status)
+        self.next_block: Future[list[Bid] | None] | None = None
+        """The node's block template, if it has been asked for ahead of its use."""
         self._utxos: dict[str, Utxo | None] = {}
         self._spenders: dict[str, str | None] = {}
-
-    @cached_property
-    def mempool(self) -> set[str]:
-        """The txids in the node's mempool, kept up to date with what this pass sends."""
-        return self.node.mempool(self.tip)
 
     def utxos(self, outpoints: Iterable[str]) -> dict[str, Utxo]:
         """Return those that are confirmed, and not spent in a block."""
@@ -93,6 +94,8 @@ class Pass(ChainView):
         """Whether it leaves work that the next poll should try again."""
         self.has_sent = False
         """Whether it has added to the mempool."""
+        self.new_deadlines: set[int] = set()
+        """Those of the transactions that it has taken in."""
         self.unseen_due: int | None = None
         """If it leaves new transactions for the next pass, the earliest deadline among them."""
         self.agenda = Agenda.read()
@@ -116,8 +119,8 @@ class Pass(ChainView):
         if is_secret and self.node.best_hash() != self.tip:
             raise ChainMoved("A block arrived just before the send.")
 
-    def note_entered(self, txids: Collection[str]) -> None:
-        self.mempool.update(txids)
+    def note_entered(self, txids: Collection[str], evicted: Iterable[str] = ()) -> None:
+        self.mempool.note(entered=txids, left=evicted)
         self.has_sent |= bool(txids)
 
     def set_alarm(self, code: AlarmCode, message: str | None) -> None:

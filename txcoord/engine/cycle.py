@@ -9,13 +9,13 @@ from django.db import DatabaseError
 from django.db.models.functions import Now
 from django.utils import timezone
 
-from txcoord.engine import housekeeping, notifications
+from txcoord.engine import housekeeping, intake, notifications
 from txcoord.engine.agenda import Agenda, PendingCleanup
 from txcoord.engine.alarms import raise_alarm
 from txcoord.engine.bumping.build import build_speedups
 from txcoord.engine.bumping.review import review_speedups
 from txcoord.engine.bumping.send import broadcast_speedups
-from txcoord.engine.chain import lookback, mempool_watches, nodes, sync, watches
+from txcoord.engine.chain import lookback, market, mempool_watches, nodes, sync, watches
 from txcoord.engine.context import Pass
 from txcoord.engine.lease import Lease, LeaseLost
 from txcoord.engine.notifications import Notes
@@ -24,9 +24,9 @@ from txcoord.engine.transactions import deadlines, rebroadcast, revisions
 from txcoord.engine.transactions.broadcast import broadcast_transactions
 from txcoord.engine.transactions.review import review_transactions
 from txcoord.errors import NodeError, WrongNetwork
-from txcoord.models import ChainState
+from txcoord.models import ChainState, Transaction
 from txcoord.node import ChainMoved
-from txcoord.policy.states import AlarmCode
+from txcoord.policy.states import UNCONFIRMED, AlarmCode
 
 log = logging.getLogger(__name__)
 
@@ -39,12 +39,18 @@ MAY_BE_A_RESTORE = timedelta(minutes=1)
 
 def run_steps(run: Pass) -> None:
     """Run the steps in order. What is built is saved, and goes out in the next pass."""
+    state = run.state
+    was_at_rest = (
+        bool(state.fingerprint) and state.block_hash == run.tip and not run.agenda.revisions
+    )
     if not synchronize(run):
         return
     review_transactions(run)
     review_speedups(run)
     broadcast_transactions(run)
     broadcast_speedups(run)
+    if was_at_rest:
+        intake.keep_up(run)
     build_speedups(run)
     report(run)
 
@@ -53,8 +59,13 @@ def synchronize(run: Pass) -> bool:
     """Advance the view. True if it has reached the node's tip and there is something to decide."""
     revisions.take_in(run)
     lookback.index_new(run)
+    has_one_block = run.state.height == run.height - 1
+    if has_one_block:
+        run.mempool.expect(Transaction.objects.filter(state__in=UNCONFIRMED).count())
     if not sync.advance(run):
         return False
+    if has_one_block:
+        market.ask_ahead(run)
     if _fingerprint(run) == run.state.fingerprint and not run.agenda.has_work:
         return False
     run.state.fingerprint = ""
@@ -70,8 +81,10 @@ def report(run: Pass) -> None:
         watches.report_depths(run)
     if ends.watches:
         mempool_watches.follow(run)
-    rebroadcast.remind_peers(run)
+    tidied_before = run.state.tidied_hash
     housekeeping.tidy(run, ends)
+    if run.state.tidied_hash != tidied_before:
+        rebroadcast.remind_peers(run)
     if not (run.more or run.retry_soon):
         # A mempool that loses what this pass has sent looks just as it did before the pass.
         run.state.fingerprint = _fingerprint(run) + (" and more" if run.has_sent else "")

@@ -20,7 +20,6 @@ from txcoord.models import (
     Consumer,
     Heartbeat,
     Input,
-    Intent,
     LedgerEntry,
     Notification,
     Speedup,
@@ -135,7 +134,8 @@ def _evict(run: Pass, notes: Notes) -> bool:
         return False
     for row in rows:
         notes.about(row, events.Evicted(state=State(row.state)))
-    Intent.objects.filter(id__in=[row.id for row in rows]).only("id").delete()
+    # With any column deferred, Django would fetch each row's intent on its own.
+    Transaction.objects.filter(id__in=[row.id for row in rows]).delete()
     Speedup.objects.filter(id__in=[row.id for row in speedups]).only("id").delete()
     txids = [row.txid for row in rows]
     unmanaged = {txid_of(outpoint) for row in rows for outpoint in row.spends}

@@ -166,6 +166,11 @@ class BitcoinCore(Node):
     def mempool(self, tip: str | None = None) -> set[str]:
         return set(self._ask([("getrawmempool",)], tip)[0])
 
+    def in_mempool(self, txids: Iterable[str], tip: str | None = None) -> set[str]:
+        wanted = list(txids)
+        entries = self._ask([("getmempoolentry", txid) for txid in wanted], tip, RPC_NOT_FOUND)
+        return {txid for txid, entry in zip(wanted, entries, strict=True) if entry}
+
     def whole_mempool(self) -> list[Bid]:
         entries = self.rpc.call("getrawmempool", True)
         bids = [

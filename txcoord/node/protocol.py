@@ -1,7 +1,8 @@
 """All that the coordinator asks of a chain back end.
 
 A method that takes `tip` raises `ChainMoved` unless that block is still the best once the answers
-are in, so that no decision mixes two views of the chain. Any method may raise `NodeError`.
+are in, so that no decision mixes two views of the chain. Any method may raise `NodeError`, and
+may be called while another thread is in a call.
 """
 
 from collections.abc import Iterable, Sequence
@@ -69,6 +70,9 @@ class Node(Protocol):
     # The mempool
 
     def mempool(self, tip: str | None = None) -> set[str]: ...
+
+    def in_mempool(self, txids: Iterable[str], tip: str | None = None) -> set[str]:
+        """Return those of these that it holds. For a few, this is quicker than `mempool`."""
 
     def whole_mempool(self) -> list[Bid]:
         """Return every entry, with parents before their children."""

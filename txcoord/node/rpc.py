@@ -18,6 +18,8 @@ Call = tuple[Any, ...]  # The method's name, then its parameters.
 RPC_IN_WARMUP = -28
 RPC_INVALID_REQUEST = -32600
 CONNECT_SECONDS = 5
+SESSION_CONNECTIONS = 3
+"""A session opens more than one only for calls that overlap."""
 BATCH_BYTES = 4 << 20
 """bitcoind refuses a request over 32 MiB, and one near that size would outlast the timeout."""
 
@@ -46,7 +48,7 @@ class Rpc:
 
     @contextmanager
     def session(self) -> Iterator[Self]:
-        """Return a copy that makes all its calls on one connection."""
+        """Return a copy that keeps its connection open."""
         session = copy.copy(self)
         with self._connect() as session._pool:
             try:
@@ -94,7 +96,9 @@ class Rpc:
         return RpcError(error["code"], error["message"])
 
     def _connect(self) -> urllib3.HTTPConnectionPool:
-        return urllib3.connection_from_url(self.address, retries=False, timeout=self._timeout)
+        return urllib3.connection_from_url(
+            self.address, retries=False, timeout=self._timeout, maxsize=SESSION_CONNECTIONS
+        )
 
     def _post(self, request: list[dict[str, Any]]) -> Any:
         body = json.dumps(request)

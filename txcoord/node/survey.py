@@ -1,9 +1,10 @@
 """Ask several nodes for their status at once, so that a silent one does not delay a pass."""
 
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 
 from txcoord.errors import NodeError
+from txcoord.node.background import in_background
 from txcoord.node.protocol import Node
 from txcoord.node.values import NodeStatus
 
@@ -29,9 +30,7 @@ class Survey:
                 continue
             if earlier and isinstance(error := earlier.result(), NodeError):
                 self.answers[index] = error  # It stands until the node does answer.
-            pool = ThreadPoolExecutor(1)
-            asked.append(pool.submit(_ask, node))
-            pool.shutdown(wait=False)
+            asked.append(in_background(_ask, node))
             self._futures[index] = asked[-1]
         self.answers[in_use] = _ask(nodes[in_use])
         wait(asked, GRACE_SECONDS)

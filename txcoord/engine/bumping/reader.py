@@ -61,7 +61,7 @@ _COLUMNS = (
 
 class Reader:
     def __init__(self, view: ChainView, state: ChainState) -> None:
-        self.view, scripts = view, view.services.optional_scripts
+        self.view, self._state, scripts = view, state, view.services.optional_scripts
         self.change_script = scripts.funding if scripts else ANY_SCRIPT
         self._speedups = balances.open_speedups()
         self._coins = balances.spendable_coins(scripts, view.height)
@@ -69,31 +69,14 @@ class Reader:
         self._old_scripts = scripts.old if scripts else frozenset()
         if self._old_scripts:  # A speedup from before the change of key has paid the old one.
             self.scripts |= balances.change_scripts(self._speedups)
-        live = {row.txid for row in self._speedups if row.state == SpeedupState.IN_MEMPOOL}
-        self._market, block_vsize = observe_market(view, state, live)
-        settings = view.settings
-        named = {
-            f.name: getattr(settings, f.name) for f in fields(Rules) if hasattr(settings, f.name)
-        }
-        self._rules = Rules(
-            tip=view.height,
-            relay=view.status.relay,
-            block_vsize=block_vsize,
-            change_weight=output_weight(self.change_script),
-            dust=dust_limit(self.change_script),
-            has_key=scripts is not None,
-            may_spend=view.may_spend,
-            ceiling=FeeRate(settings.max_rate * 1000),
-            upkeep_ceiling=FeeRate(settings.upkeep_max_rate * 1000),
-            **named,
-        )
 
     def overview(self, requests: Sequence[Request] | None = None) -> Snapshot:
         """Read a few columns of all that is waiting. This asks the node nothing about any."""
         view = self.view
         requests = tuple(map(self.request, _waiting()) if requests is None else requests)
+        waiting_on_others = dependants() if any(each.ways for each in requests) else ()
         speedups = tuple(balances.speedup_value(row, self._coin) for row in self._speedups)
-        live = (each for each in speedups if each.state == SpeedupState.IN_MEMPOOL)
+        live = [each for each in speedups if each.state == SpeedupState.IN_MEMPOOL]
         ours = [
             *(coin.outpoint for coin in self._coins),
             *(c.outpoint for each in live for c in (*each.funding, *each.change)),
@@ -110,11 +93,13 @@ class Reader:
             ),
             may_be_needed=bool(self._coins) and anchored.filter(balances.USES_FUNDING).exists(),
         )
+        # This comes last, since the node may still be building its template.
+        market, block_vsize = observe_market(view, self._state, {each.txid for each in live})
         return Snapshot(
-            rules=self._rules,
-            market=self._market,
+            rules=self._rules(block_vsize),
+            market=market,
             requests=requests,
-            dependants=dependants() if any(each.ways for each in requests) else (),
+            dependants=waiting_on_others,
             speedups=speedups,
             funding=funding,
             withdrawals=withdrawals.describe(view, spenders, {each.txid for each in speedups}),
@@ -134,7 +119,7 @@ class Reader:
             row.base_txid if is_unsent else row.current_txid,
             row.vsize,
             row.fee or 0,
-            self._rules.default_budget if row.budget is None else row.budget,
+            self.view.settings.default_budget if row.budget is None else row.budget,
             _ways(row.ways),
             deadline,
             has_own_budget=row.budget is not None,
@@ -155,7 +140,8 @@ class Reader:
         if not subjects:
             return snapshot
         view, rows = self.view, [each.row for each in subjects]
-        unsent = [row for row in rows if row.working_txid not in view.mempool]
+        sent = view.mempool.among(row.working_txid for row in rows)
+        unsent = [row for row in rows if row.working_txid not in sent]
         if any(not row.is_unsent for row in unsent):
             return None
         outputs = [f"{row.working_txid}:{n}" for row in rows for n in _named_outputs(row)]
@@ -163,7 +149,8 @@ class Reader:
             o for row in unsent if row.waiting == Wait.MEMPOOL_CONFLICT for o in row.spends
         ]
         spenders = view.spenders([*outputs, *contested])
-        parents = {row.txid: frozenset(map(txid_of, row.spends)) & view.mempool for row in unsent}
+        sources = view.mempool.among(txid_of(each) for row in unsent for each in row.spends)
+        parents = {row.txid: frozenset(map(txid_of, row.spends)) & sources for row in unsent}
         live = {each.txid for each in snapshot.speedups if each.state == SpeedupState.IN_MEMPOOL}
         present = (live - snapshot.unread).union(
             r.working_txid for r in rows if r.txid not in parents
@@ -201,6 +188,24 @@ class Reader:
         rows = list(Transaction.objects.filter(txid__in=txids).order_by("id")) if txids else []
         bases = versions.bases(row for row in rows if row.ways not in ("", Purpose.CPFP))
         return [Subject(self.view, row, bases.get(row.id) or Version()) for row in rows]
+
+    def _rules(self, block_vsize: int) -> Rules:
+        view, settings = self.view, self.view.settings
+        named = {
+            f.name: getattr(settings, f.name) for f in fields(Rules) if hasattr(settings, f.name)
+        }
+        return Rules(
+            tip=view.height,
+            relay=view.status.relay,
+            block_vsize=block_vsize,
+            change_weight=output_weight(self.change_script),
+            dust=dust_limit(self.change_script),
+            has_key=view.services.optional_scripts is not None,
+            may_spend=view.may_spend,
+            ceiling=FeeRate(settings.max_rate * 1000),
+            upkeep_ceiling=FeeRate(settings.upkeep_max_rate * 1000),
+            **named,
+        )
 
     def _details(self, subjects: Sequence[Subject], signers: Signers | None) -> dict[str, Details]:
         replaceable = [each for each in subjects if each.base.txid]
@@ -254,7 +259,7 @@ class Reader:
             ),
         )
         is_patient = any(each.row.due_height is None and each.row.ways for each in subjects)
-        if is_patient or snapshot.withdrawals or len(funding.coins) > self._rules.max_coins:
+        if is_patient or snapshot.withdrawals or len(funding.coins) > snapshot.rules.max_coins:
             commitments = balances.commitments(self.view.settings, self.view.height, self._speedups)
             return replace(funding, commitments=commitments, promised=balances.promised())
         return funding

@@ -21,7 +21,8 @@ def review_speedups(run: Pass) -> None:
     if not run.agenda.speedups:
         return
     rows = balances.open_speedups()
-    observed = observe({row.txid: row.spends for row in rows}, run.mempool)
+    inputs = {row.txid: row.spends for row in rows}
+    observed = observe(inputs, run.mempool.among(inputs))
     doubtful = (row for row in rows if not observed[row.txid].is_public)
     lost = parents.fates_of(run, {txid_of(each) for row in doubtful for each in row.spends}).lost
     failed = {txid for txid, winner in lost.items() if winner.height <= run.final_height}

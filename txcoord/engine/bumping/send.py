@@ -46,15 +46,17 @@ def _broadcast(run: Pass, row: Speedup) -> bool:
     """Return whether it has put a version of a transaction into the mempool."""
     served = list(Transaction.objects.filter(txid__in=row.amounts).order_by("id"))
     own_versions = list(Version.objects.filter(txid=row.txid)) if row.purpose in VERSIONS else []
+    sources = run.mempool.among(map(txid_of, row.spends))
+    replaced = run.mempool.among([*row.replaces, *(each.current_txid for each in served)])
     # The node is asked right before the send, so that a block which has mined a parent stops it.
-    why = _outdated(run, row, served)
+    why = _outdated(run, row, served, sources)
     with run.write():
         withdrawal = Withdrawal.objects.filter(id=row.withdrawal_id or 0)
         free = withdrawal.select_for_update(no_key=True, skip_locked=True)
         if len(lock_unrevised(run, served)) < len(served) or (row.withdrawal_id and not free):
             run.retry_soon = True
             return False
-        if why := _why_not(run, row, served, own_versions) or why:
+        if why := _why_not(run, row, served, own_versions, sources) or why:
             _set_aside(run, row, why)
             return False
         if not row.attempted:
@@ -72,8 +74,6 @@ def _broadcast(run: Pass, row: Speedup) -> bool:
     run.check_before_sending(unsent)
     reason = run.node.send_package(package) if along else run.node.send(package)[0]
 
-    sources = set(map(txid_of, row.spends)) & run.mempool
-    replaced = {*row.replaces, *(each.current_txid for each in served)} & run.mempool
     present = run.node.mempool_relatives([row.txid, *replaced, *sources], run.tip)
     if row.txid not in present:
         # A parent that was replaced a moment ago is no fault of this speedup's shape.
@@ -85,7 +85,9 @@ def _broadcast(run: Pass, row: Speedup) -> bool:
     return bool(entered)
 
 
-def _outdated(run: Pass, row: Speedup, served: Sequence[Transaction]) -> str | None:
+def _outdated(
+    run: Pass, row: Speedup, served: Sequence[Transaction], sources: set[str]
+) -> str | None:
     """Return what the mempool has against it."""
     expected = {row.txid, *row.replaces}
     if row.purpose in VERSIONS:
@@ -100,10 +102,9 @@ def _outdated(run: Pass, row: Speedup, served: Sequence[Transaction]) -> str | N
         return "Something else has lifted what it pays for."
 
     # A block since it was priced may have taken an ancestor whose shortfall is in its fee.
-    is_package = not run.mempool.issuperset(row.parent_txids)
+    is_package = not sources.issuperset(row.parent_txids)
     if row.built_height == run.height or is_package or row.purpose not in LIFTING:
         return None
-    sources = set(map(txid_of, row.spends)) & run.mempool
     graph, planned = Graph(run.node.mempool_relatives(sources, run.tip)), FeeRate(row.rate)
     fee = row.fee + (sum(each.fee or 0 for each in served) if row.purpose in VERSIONS else 0)
     rate = package_rate(graph, sources, fee, row.vsize, planned, graph.descendants(expected))
@@ -119,7 +120,11 @@ def _is_lifted(run: Pass, request: Transaction, rate: int) -> bool:
 
 
 def _why_not(
-    run: Pass, row: Speedup, served: Sequence[Transaction], own_versions: Sequence[Version]
+    run: Pass,
+    row: Speedup,
+    served: Sequence[Transaction],
+    own_versions: Sequence[Version],
+    sources: set[str],
 ) -> str | None:
     """Return what the database has against it."""
     if Alarm.objects.filter(code__in=STOPS_SPENDING).exists():
@@ -133,7 +138,7 @@ def _why_not(
 
     coins = [outpoint for outpoint, _ in row.funding]
     held = set(Coin.objects.held().filter(outpoint__in=coins).values_list("outpoint", flat=True))
-    if any(each not in held and txid_of(each) not in run.mempool for each in coins):
+    if any(each not in held and txid_of(each) not in sources for each in coins):
         return "One of its coins is gone."
     if balances.claimed(set(row.spends) - set(row.inputs) if own_versions else row.spends):
         return "A managed transaction spends one of its inputs."
@@ -147,7 +152,7 @@ def _why_not(
         if each.is_too_late(run.height):
             return f"{each.txid} is past its not_after."
     going_along = {each.base_txid for each in served if each.is_unsent}
-    if not run.mempool.issuperset(set(row.parent_txids) - going_along):
+    if not sources.issuperset(set(row.parent_txids) - going_along):
         return "The version that it builds on is not in the mempool."
     return _why_not_a_version(served, own_versions) if own_versions else None
 
@@ -204,8 +209,7 @@ def _entered(
     bases: Mapping[int, Version],
     evicted: set[str],
 ) -> None:
-    run.mempool.difference_update(evicted)
-    run.note_entered([row.txid, *row.parent_txids])
+    run.note_entered([row.txid, *row.parent_txids], evicted)
     with run.write() as notes:
         replaced = list(Speedup.objects.filter(txid__in=evicted, state=SpeedupState.IN_MEMPOOL))
         for each in replaced:

@@ -54,12 +54,15 @@ def index_new(run: Pass) -> None:
         with run.write():
             bulk.insert_new([Input.of(txid, outpoint, managed=True) for txid, outpoint in inputs])
             bulk.save_all(rows, ["indexed", "since"])
+        if len(rows) < CHUNK:  # A steady caller would otherwise keep the pass here for good.
+            return
 
 
 def look_back(run: Pass) -> None:
     agenda = run.agenda
     if agenda.new_transactions:
         rows = _take_a_portion(run)
+        run.new_deadlines.update(row.due_height for row in rows if row.due_height is not None)
         for start in range(0, len(rows), CHUNK):
             _probe_transactions(run, rows[start : start + CHUNK])
     if agenda.new_coins:
@@ -106,7 +109,7 @@ def _probe_transactions(run: Pass, rows: Sequence[Transaction]) -> None:
     unspent = run.utxos(outpoint for row in rows for outpoint in row.spends)
     needs = {row.base_txid: {txid_of(o) for o in row.spends if o not in unspent} for row in rows}
     sources = set().union(*needs.values()) - needs.keys()
-    unmined = _known_unmined(run, sources) | (run.mempool & needs.keys())
+    unmined = _known_unmined(run, sources) | run.mempool.among(needs)
     # Nor has anything spent the outputs of a transaction that is itself not mined.
     while newly := {t for t, each in needs.items() if t not in unmined and each <= unmined}:
         unmined |= newly
@@ -114,7 +117,7 @@ def _probe_transactions(run: Pass, rows: Sequence[Transaction]) -> None:
     doubtful = [row for row in rows if row.base_txid not in unmined]
     bases = versions.bases(doubtful).values()
     mined = _mined_by_outputs(run, [tx for each in bases for tx in versions.open_txs(each)[:1]])
-    in_mempool = run.node.mempool_transactions(sources & run.mempool, run.tip)
+    in_mempool = run.node.mempool_transactions(run.mempool.among(sources), run.tip)
     with run.write():
         spends.record_spends(mined)
         bulk.insert_new(parents.inputs_to_follow(in_mempool.values()))
@@ -136,7 +139,7 @@ def _known_unmined(run: Pass, txids: set[str]) -> set[str]:
         and row.waiting != Wait.UNKNOWN_INPUT
     }
     tracked = cleared - bulk.among(Spend, "txid", txids)
-    return tracked | (txids & run.mempool)
+    return tracked | run.mempool.among(txids)
 
 
 def _mined_by_outputs(run: Pass, txs: Sequence[Tx]) -> list[Spend]:

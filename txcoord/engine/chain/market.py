@@ -8,6 +8,7 @@ from typing import NamedTuple
 from txcoord.engine import bulk
 from txcoord.engine.context import ChainView
 from txcoord.models import Block, ChainState, Version
+from txcoord.node.background import in_background
 from txcoord.node.values import ScannedBlock
 from txcoord.policy.depth import Depth, was_turned_away
 from txcoord.policy.market import (
@@ -40,6 +41,16 @@ class Reading(NamedTuple):
     p15: FeeRate | None = None
     p50: FeeRate | None = None
     rise_percent: int = 100
+
+
+def ask_ahead(view: ChainView) -> None:
+    """Have the node build the template that a new block calls for, while the pass goes on."""
+    status = view.status
+    if (
+        status.mempool_size > SMALL_MEMPOOL
+        and 8 * status.mempool_vsize >= view.settings.block_weight
+    ):
+        view.next_block = in_background(view.node.next_block)
 
 
 def observe_market(view: ChainView, state: ChainState, own: Set[str]) -> tuple[Market, int]:
@@ -119,7 +130,10 @@ def _read_mempool(
     if status.mempool_vsize < block_vsize // 2:
         return reading
     is_small = status.mempool_size <= SMALL_MEMPOOL
-    bids = (view.node.whole_mempool() if is_small else view.node.next_block()) or []
+    if is_small:
+        bids = view.node.whole_mempool()
+    else:
+        bids = (view.next_block.result() if view.next_block else view.node.next_block()) or []
     bids = [bid for bid in bids if bid.txid not in own]
     managed = bulk.among(Version, "txid", (bid.txid for bid in bids))
     everyone = Depth(bids)

@@ -29,13 +29,13 @@ def follow(run: Pass) -> None:
         watches.prune(run)
     if not Watch.objects.filter(holds=None).exists():
         return
-    digested = digests.mempool_txids()
+    digested, mempool = digests.mempool_txids(), run.mempool.everything()
     present = MempoolSighting.objects.filter(dropped_height=None)
-    departed = set(present.values_list("txid", flat=True)) - run.mempool
+    departed = set(present.values_list("txid", flat=True)) - mempool
     inputs = PendingInput.objects.filter(txid__in=departed).values_list("outpoint", flat=True)
     rivals = set(run.node.spenders(inputs, run.tip).values()) if departed else set()
 
-    unread = run.mempool - digested
+    unread = mempool - digested
     run.more |= len(unread) > TRANSACTIONS_PER_PASS
     new = Watch.objects.filter(holds=None, probed=True, mempool_probed=False)
     new_watches = list(new.only("kind", "target"))
@@ -44,11 +44,11 @@ def follow(run: Pass) -> None:
     earlier = _earlier_matches(run, new_watches, list(new_scripts.values()))
     _read(run, {*rivals, *earlier, *islice(unread, TRANSACTIONS_PER_PASS)})
 
-    if departed or new_watches or new_scripts or not digested <= run.mempool:
+    if departed or new_watches or new_scripts or not digested <= mempool:
         with run.write() as notes:
             # One that is its own rival has come back since the mempool was listed.
             _drop(run, notes, departed - rivals)
-            MempoolDigest.objects.filter(txid__in=digested - run.mempool).delete()
+            MempoolDigest.objects.filter(txid__in=digested - mempool).delete()
             watches.unlocked([each.id for each in new_watches]).update(mempool_probed=True)
             WatchedScript.objects.filter(id__in=new_scripts).update(mempool_probed=True)
 
@@ -59,7 +59,7 @@ def _earlier_matches(run: Pass, new: Sequence[Watch], scripts: Sequence[str]) ->
     payments = Sighting.objects.filter(watch__in=new, spent=False).exclude(outpoint="")
     outpoints = {*targets[WatchKind.OUTPOINT], *payments.values_list("outpoint", flat=True)}
     return {
-        *run.mempool.intersection(targets[WatchKind.TXID]),
+        *run.mempool.among(targets[WatchKind.TXID]),
         *run.node.spenders(outpoints, run.tip).values(),
         *digests.mempool_hits([*targets[WatchKind.SCRIPT], *scripts]),
     }

@@ -104,7 +104,7 @@ def find_outputs(
         for outpoint, utxo in view.utxos(outpoints).items()
     }
     txids = {txid_of(outpoint) for outpoint in outpoints if outpoint not in found}
-    unconfirmed = view.node.mempool_transactions(txids & view.mempool, view.tip) if txids else {}
+    unconfirmed = view.node.mempool_transactions(view.mempool.among(txids), view.tip)
     for parent in (*unconfirmed.values(), *sent_along):
         for vout, out in enumerate(parent.outputs):
             found[f"{parent.txid}:{vout}"] = Prevout(

@@ -45,7 +45,7 @@ class Fates:
 
 
 def fates_of(view: ChainView, txids: set[str]) -> Fates:
-    found, txids = Fates(), txids - view.mempool
+    found, txids = Fates(), txids - view.mempool.among(txids)
     if not txids:
         return found
     strangers = txids.copy()

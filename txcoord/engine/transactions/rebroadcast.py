@@ -19,9 +19,8 @@ CHUNK = 500
 
 
 def remind_peers(run: Pass) -> None:
-    """Rebroadcast one sixth of the old mempool transactions after each block."""
-    if run.state.tidied_hash != run.tip:
-        send(run, in_mempool(run, only_due=True))
+    """Rebroadcast one sixth of the old mempool transactions. Call it once for each block."""
+    send(run, in_mempool(run, only_due=True))
 
 
 def in_mempool(run: Pass, *, only_due: bool = False) -> list[bytes]:

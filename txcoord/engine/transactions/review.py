@@ -23,11 +23,16 @@ CHUNK = 1000
 
 def review_transactions(run: Pass) -> None:
     _compare_with_mempool(run)
+    review_due(run)
+
+
+def review_due(run: Pass) -> None:
     due = Transaction.objects.filter(review_height__lte=run.height, probed=True).order_by("id")
     postponed: set[int] = set()
-    while (left := due.exclude(id__in=postponed)).exists():
+    while ids := list(due.exclude(id__in=postponed).values_list("id", flat=True)[:CHUNK]):
+        _ask_before_locking(run, ids)
         with run.write() as notes:
-            rows = list(left.select_for_update(of=["self"], no_key=True)[:CHUNK])
+            rows = list(due.filter(id__in=ids).select_for_update(of=["self"], no_key=True))
             # One that has never left may be being cancelled.
             unsent = [row for row in rows if not row.attempted and row.state == State.TO_DISPATCH]
             if busy := {row.id for row in unsent} - lock_unrevised(run, unsent):
@@ -38,21 +43,25 @@ def review_transactions(run: Pass) -> None:
 
 
 def _compare_with_mempool(run: Pass) -> None:
-    mempool = run.mempool  # It is fetched here, since no call to the node may hold row locks.
     unconfirmed = Transaction.objects.filter(state__in=UNCONFIRMED).exclude(review_height=0)
-    moved = [
-        id_
-        for id_, txid, state in unconfirmed.values_list("id", "current_txid", "state")
-        if (txid in mempool) != (state == State.IN_MEMPOOL)
-    ]
+    rows = list(unconfirmed.values_list("id", "current_txid", "state"))
+    present = run.mempool.among(txid for _, txid, _ in rows)
+    moved = [id_ for id_, txid, state in rows if (txid in present) != (state == State.IN_MEMPOOL)]
     if moved:
         with run.write():
             Transaction.objects.filter(id__in=moved).update(review_height=0)
 
 
+def _ask_before_locking(run: Pass, ids: Sequence[int]) -> None:
+    """A slow node must not keep rows locked, so the mempool is asked about these beforehand."""
+    found = Version.objects.filter(intent__in=ids).values_list("txid", "spends")
+    run.mempool.among(each for txid, spends in found for each in (txid, *map(txid_of, spends)))
+
+
 def _review(run: Pass, notes: Notes, rows: Sequence[Transaction]) -> None:
     found = list(Version.objects.filter(intent__in=[row.id for row in rows]).defer("witnesses"))
-    observed = observe({each.txid: each.spends for each in found}, run.mempool)
+    inputs = {each.txid: each.spends for each in found}
+    observed = observe(inputs, run.mempool.among(inputs))
     versions_of: dict[int, dict[str, Version]] = defaultdict(dict)
     for each in found:
         versions_of[each.intent_id][each.txid] = each

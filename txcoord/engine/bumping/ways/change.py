@@ -78,7 +78,8 @@ class FromChange(Way):
                     is_built_on = signers.named(name).owns(tx.outputs[index].script)
             subject.facts["has_descendant"] = is_built_on
             # A child of the wallet that is not in the mempool may spend the change.
-            change = own_children <= view.mempool and _find_change(subject, signers)
+            are_sent = own_children == view.mempool.among(own_children)
+            change = are_sent and _find_change(subject, signers)
             if change:
                 subject.facts["change"] = change
             else:
