@@ -1,5 +1,6 @@
 """Bursts of transactions that all need a speedup, on one deposit and with default settings."""
 
+import random
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -112,20 +113,24 @@ class Bursts:
     def _urgent(self, count: int) -> None:
         self._start_over()
         self._mine(0)
+        pauses = random.Random(0)
         with worker.running():
             for _ in range(URGENT_ROUNDS):
                 self._time_urgent("urgent_when_idle_ms")
                 self._next_block()
-            self._dispatch(count, DUE_IN)
-            for _ in range(DUE_IN):
-                self._time_urgent("urgent_under_load_ms")
-                self._next_block(then_wait=False)
+            burst = Transaction.objects.filter(txid__in=self._dispatch(count, DUE_IN), height=None)
+            while burst.exists():
+                for _ in range(URGENT_ROUNDS):
+                    self._time_urgent("urgent_under_load_ms")
+                    time.sleep(pauses.random())  # So that the next comes anywhere in a pass.
+                    if not self.coordinator.is_due():
+                        break
+                self._next_block()
 
-    def _next_block(self, *, then_wait: bool = True) -> None:
+    def _next_block(self) -> None:
         wait_until(lambda: not self.coordinator.is_due(), "the worker to rest", timeout=300)
         self.chain.mine_at(MARKET)
-        if then_wait:
-            wait_until(self.coordinator.is_ready, "the worker to see the block")
+        wait_until(self.coordinator.is_ready, "the worker to see the block")
 
     def _time_urgent(self, name: str) -> None:
         start = time.perf_counter()

@@ -60,11 +60,14 @@ class ChainView:
         return {outpoint: utxo for outpoint in wanted if (utxo := self._utxos[outpoint])}
 
     def spenders(self, outpoints: Iterable[str]) -> dict[str, str]:
-        """Return what spends each in the mempool. Ask only once the pass has sent all it will."""
+        """Return what spends each in the mempool. A later send does not change the answer."""
         wanted = set(outpoints)
         unknown = wanted - self._spenders.keys()
         self._spenders |= dict.fromkeys(unknown) | self.node.spenders(unknown, self.tip)
         return {outpoint: txid for outpoint in wanted if (txid := self._spenders[outpoint])}
+
+    def forget_spenders(self) -> None:
+        self._spenders.clear()
 
     @property
     def known_spenders(self) -> dict[str, str]:
@@ -94,8 +97,8 @@ class Pass(ChainView):
         """Whether it leaves work that the next poll should try again."""
         self.has_sent = False
         """Whether it has added to the mempool."""
-        self.new_deadlines: set[int] = set()
-        """Those of the transactions that it has taken in."""
+        self.newcomers: dict[str, int] = {}
+        """The deadline of each transaction with one that it has taken in, by txid."""
         self.unseen_due: int | None = None
         """If it leaves new transactions for the next pass, the earliest deadline among them."""
         self.agenda = Agenda.read()

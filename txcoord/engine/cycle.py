@@ -1,8 +1,10 @@
 """Run one pass: follow the chain, judge, send, decide and report."""
 
+import gc
 import logging
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 from django.db import DatabaseError
@@ -34,6 +36,7 @@ REVIEW_SECONDS = 60
 """Limits and settings change with time alone, so a whole pass runs at least this often."""
 POLLS_PER_PASS = 10
 FAILURES_BEFORE_ALARM = 3
+OBJECTS_PER_COLLECTION = 200_000
 MAY_BE_A_RESTORE = timedelta(minutes=1)
 
 
@@ -51,6 +54,7 @@ def run_steps(run: Pass) -> None:
     broadcast_speedups(run)
     if was_at_rest:
         intake.keep_up(run)
+    intake.serve_urgent(run)
     build_speedups(run)
     report(run)
 
@@ -124,7 +128,7 @@ def run_pass(services: Services) -> bool:
         if state.last_pass_at and state.last_pass_at < timezone.now() - MAY_BE_A_RESTORE:
             with lease.write():
                 notifications.skip_ids_that_may_be_used()
-        with nodes.begin_pass(services, lease, state) as run:
+        with _few_collections(), nodes.begin_pass(services, lease, state) as run:
             run_steps(run)
             run.set_alarm(AlarmCode.PASS_FAILING, None)
         findings = {name: getattr(state, name) for name in sync.FINDINGS}
@@ -154,6 +158,17 @@ def run_pass(services: Services) -> bool:
     finally:
         lease.release(**findings)
     return run.more or (state.synced and Agenda.read().has_work)
+
+
+@contextmanager
+def _few_collections() -> Iterator[None]:
+    """A block makes so many short-lived objects that Python's collector would take a sixth of it."""
+    before = gc.get_threshold()
+    gc.set_threshold(OBJECTS_PER_COLLECTION)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 def _stop(lease: Lease, state: ChainState, code: AlarmCode, message: str) -> None:

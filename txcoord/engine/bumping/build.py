@@ -1,6 +1,6 @@
 """Decide, then build and save the speedups that are planned. Nothing is sent here."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
 from txcoord.api import events
@@ -35,14 +35,16 @@ from txcoord.rawtx import TxOut, script_of
 from txcoord.signing import sign_spend
 
 
-def build_speedups(run: Pass) -> None:
+def build_speedups(run: Pass, ahead: Set[str] | None = None) -> Sequence[Plan]:
+    """Return the plans that are saved. With `ahead`, only those requests are served."""
     reader, signers = Reader(run, run.state), Signers(run)
     overview = reader.overview()
     run.state.market_rate = market_rate(overview.market)
     selection = select_bump_candidates(overview, run.policy)
-    for portion in portions(overview, selection, run.unseen_due):
-        if _serve(run, reader, signers, overview, selection, portion):
-            return
+    for portion in portions(overview, selection, run.unseen_due, ahead):
+        if (saved := _serve(run, reader, signers, overview, selection, portion)) is not None:
+            return saved
+    return ()
 
 
 def _serve(
@@ -52,8 +54,8 @@ def _serve(
     overview: Snapshot,
     selection: Selection,
     portion: Portion,
-) -> bool:
-    """Return whether that is enough for this pass."""
+) -> Sequence[Plan] | None:
+    """Return the plans that are saved, or None if this portion is not enough for the pass."""
     subjects = reader.subjects(portion.ids)
     if subjects:
         with run.write():  # One that a caller is changing must not hold up its batch.
@@ -66,20 +68,19 @@ def _serve(
     snapshot = reader.with_details(overview, subjects, signers)
     if snapshot is None:
         run.more = True
-        return True
+        return ()
     run.lease.keep()
     decision = decide(snapshot, run.policy, None if subjects else selection)
-    gets_on = learns_a_rate or any(plan.served for plan in decision.plans)
-    if not portion.can_decide(decision) or (portion.leaves_some and not gets_on):
-        return False
+    if not (portion.can_decide(decision) and (learns_a_rate or portion.gets_on(decision))):
+        return None
 
     by_id = {each.row.txid: each for each in subjects}
     bench = Workbench(signers, by_id, reader.scripts, reader.change_script)
-    saved = [_carry_out(run, bench, plan, decision) for plan in decision.plans]
+    saved = [plan for plan in decision.plans if _carry_out(run, bench, plan, decision)]
     signers.report()
     obstacles.record(run, snapshot, decision, rows, before)
     run.more |= portion.leaves_some and learns_a_rate
-    return any(saved) or learns_a_rate or not portion.leaves_some
+    return saved if saved or learns_a_rate or not portion.leaves_some else None
 
 
 def _carry_out(run: Pass, bench: Workbench, plan: Plan, decision: Decision) -> bool:

@@ -58,11 +58,14 @@ def index_new(run: Pass) -> None:
             return
 
 
-def look_back(run: Pass) -> None:
+def look_back(run: Pass, most: int | None = None) -> None:
+    """Of the new transactions it takes in one portion, or else the `most` urgent ones."""
     agenda = run.agenda
     if agenda.new_transactions:
-        rows = _take_a_portion(run)
-        run.new_deadlines.update(row.due_height for row in rows if row.due_height is not None)
+        rows, left_due = _take_a_portion(most)
+        if left_due is not None and most is None:
+            run.more, run.unseen_due = True, left_due
+        run.newcomers |= {row.txid: row.due_height for row in rows if row.due_height is not None}
         for start in range(0, len(rows), CHUNK):
             _probe_transactions(run, rows[start : start + CHUNK])
     if agenda.new_coins:
@@ -79,13 +82,14 @@ def look_back(run: Pass) -> None:
         _rescan(run)
 
 
-def _take_a_portion(run: Pass) -> list[Transaction]:
-    """Return the new transactions for this pass, oldest first. Of a burst, the most urgent."""
+def _take_a_portion(size: int | None) -> tuple[list[Transaction], int | None]:
+    """Return the most urgent new transactions, oldest first, and the earliest deadline left."""
     new = Transaction.objects.filter(probed=False, indexed=True).order_by("id")
-    rows = list(new.only("base_txid", "spends", "attempted", "deadline", "relative_deadline"))
-    if len(rows) <= portion_size(0):
-        return rows
-    size = portion_size(Transaction.objects.filter(state__in=UNCONFIRMED).count())
+    columns = ("txid", "base_txid", "spends", "attempted", "deadline", "relative_deadline")
+    rows = list(new.only(*columns))
+    if len(rows) <= (size or portion_size(0)):
+        return rows, None
+    size = size or portion_size(Transaction.objects.filter(state__in=UNCONFIRMED).count())
     due = {row.id: NEVER if row.due_height is None else row.due_height for row in rows}
     # A graph comes in whole, since a child without its parent would be searched for in blocks.
     txids = {row.base_txid for row in rows}
@@ -96,9 +100,9 @@ def _take_a_portion(run: Pass) -> list[Transaction]:
         for row in sorted(rows, key=lambda row: due[row.id])[size:]
         if not (row.attempted or new_parents[row.id] or row.base_txid in have_children)
     }
-    if left:
-        run.more, run.unseen_due = True, min(due[id_] for id_ in left)
-    return [row for row in rows if row.id not in left]
+    return [row for row in rows if row.id not in left], min(
+        (due[id_] for id_ in left), default=None
+    )
 
 
 def _probe_transactions(run: Pass, rows: Sequence[Transaction]) -> None:

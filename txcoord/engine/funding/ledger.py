@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from itertools import count
 
+from django.db import IntegrityError
 from django.db.models import Max
 
 from txcoord.api import events
@@ -91,11 +92,12 @@ def _book_speedups(mined: Sequence[tuple[Speedup, BlockTx]], height: int) -> Non
     made = [outpoint for speedup, _ in mined for outpoint, _ in speedup.change]
     coins = Coin.objects.in_bulk([*spent, *made], field_name="outpoint")
     known, new_positions = list(coins.values()), count(end_of_queue())
+    contributions: list[LedgerEntry] = []
     entries: list[LedgerEntry] = []
     for speedup, tx in mined:
         if speedup.purpose in CALLER_PAID:
             for txid, amount in speedup.amounts.items():
-                entries += _contribution(speedup.txid, txid, amount, height) if amount else ()
+                contributions += _contribution(speedup.txid, txid, amount, height) if amount else ()
             continue
         entries += _movements(speedup, coins, height)
         for outpoint in coins.keys() & speedup.spends:
@@ -112,7 +114,9 @@ def _book_speedups(mined: Sequence[tuple[Speedup, BlockTx]], height: int) -> Non
             coins[outpoint].height, coins[outpoint].probed = height, True
     bulk.save_all(known, ["height", "spent_height", "probed"])
     bulk.insert_new([coin for coin in coins.values() if coin.id is None])
-    bulk.insert_new(in_accounts(entries))
+    bulk.insert_new(in_accounts(contributions))
+    if bulk.insert_new(in_accounts(entries)) < len(entries):
+        raise IntegrityError(f"A speedup of block {height:,} is in the ledger already.")
 
 
 def _movements(speedup: Speedup, coins: Container[str], height: int) -> list[LedgerEntry]:

@@ -49,7 +49,7 @@ def decide(snapshot: Snapshot, policy: FeePolicy, selection: Selection | None = 
     if not snapshot.rules.may_spend:
         keys = (each.key for each in snapshot.withdrawals)
         decision.withdrawal_obstacles = dict.fromkeys(keys, Obstacle.PAUSED)
-    elif not planning.plans:
+    elif not (planning.plans or snapshot.is_partial):
         wallet_operations.plan_next(planning, policy, decision)
     return decision
 

@@ -1,7 +1,7 @@
 """Cut a burst into portions, so that a pass stays short and an urgent request need not wait."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Set
+from dataclasses import dataclass, replace
 
 from txcoord.policy.bumping.decision import Decision
 from txcoord.policy.bumping.demand import Selection
@@ -10,9 +10,11 @@ from txcoord.policy.bumping.snapshot import Snapshot
 from txcoord.policy.bumping.wallet import Lane, Wallet
 from txcoord.policy.market import market_rate
 
-LEAST_PORTION = 240
-MOST_PORTIONS = 10
+LEAST_PORTION = 144
+MOST_PORTIONS = 20
 """Each pass reads a few columns of all that is waiting, so the portions grow with that."""
+MOST_AHEAD = 24
+"""More newcomers than this that are due in the next block are a burst of their own."""
 REQUESTS_PER_PLAN = 12
 """Building and sending one speedup takes about as long as reading this many requests."""
 
@@ -34,6 +36,14 @@ class Portion:
     """The children of the lanes that it leaves out, and that no plan may touch."""
     leaves_some: bool = False
     """Whether it leaves out requests that may need a speedup themselves."""
+    goes_ahead: bool = False
+    """Whether it has only a few that cannot wait, not even for a burst's lanes to be counted."""
+
+    def gets_on(self, decision: Decision) -> bool:
+        """Whether the decision is worth carrying out without a look at those that are left out."""
+        return not self.leaves_some or any(
+            self.goes_ahead or each.served for each in decision.plans
+        )
 
     def can_decide(self, decision: Decision) -> bool:
         """A want of coins or money is true only if nothing that holds them was left out."""
@@ -41,12 +51,19 @@ class Portion:
         return not is_part or all(each not in SHARED for each in decision.obstacles.values())
 
 
-def portions(snapshot: Snapshot, selection: Selection, unseen_due: int | None) -> Iterator[Portion]:
+def portions(
+    snapshot: Snapshot, selection: Selection, unseen_due: int | None, ahead: Set[str] | None = None
+) -> Iterator[Portion]:
     """Yield the most urgent requests and then, for when that has not helped, all of them.
 
     While a burst is being taken in, the earliest deadline of its rest is `unseen_due`. Only the
     requests that are due sooner are served then, so that the burst is planned for as a whole.
     """
+    if ahead is not None:
+        if needy := [each for each in selection.needy if each.id in ahead]:
+            first = _most_urgent(snapshot, selection, needy, 2 * MOST_AHEAD)
+            yield replace(first, goes_ahead=True)
+        return
     size = portion_size(len(snapshot.requests))
     if unseen_due is not None:
         needy = [each for each in selection.needy if _is_due_before(each, unseen_due)]
