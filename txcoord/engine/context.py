@@ -12,7 +12,7 @@ from txcoord.engine.lease import Lease
 from txcoord.engine.mempool import Mempool
 from txcoord.engine.notifications import Notes
 from txcoord.engine.services import Services
-from txcoord.models import Alarm, ChainState, Transaction
+from txcoord.models import DUE_HEIGHT, Alarm, ChainState, Transaction
 from txcoord.node import ChainMoved, NodeStatus, Utxo
 from txcoord.policy.depth import Bid
 from txcoord.policy.fees import DeadlinePolicy, FeePolicy, Market, Need
@@ -60,14 +60,11 @@ class ChainView:
         return {outpoint: utxo for outpoint in wanted if (utxo := self._utxos[outpoint])}
 
     def spenders(self, outpoints: Iterable[str]) -> dict[str, str]:
-        """Return what spends each in the mempool. A later send does not change the answer."""
+        """Return what spends each in the mempool."""
         wanted = set(outpoints)
         unknown = wanted - self._spenders.keys()
         self._spenders |= dict.fromkeys(unknown) | self.node.spenders(unknown, self.tip)
         return {outpoint: txid for outpoint in wanted if (txid := self._spenders[outpoint])}
-
-    def forget_spenders(self) -> None:
-        self._spenders.clear()
 
     @property
     def known_spenders(self) -> dict[str, str]:
@@ -98,7 +95,7 @@ class Pass(ChainView):
         self.has_sent = False
         """Whether it has added to the mempool."""
         self.newcomers: dict[str, int] = {}
-        """The deadline of each transaction with one that it has taken in, by txid."""
+        """By txid, the deadlines of the transactions that it has taken in and not served ahead."""
         self.unseen_due: int | None = None
         """If it leaves new transactions for the next pass, the earliest deadline among them."""
         self.agenda = Agenda.read()
@@ -107,6 +104,11 @@ class Pass(ChainView):
 
     def refresh_agenda(self) -> None:
         self.agenda = Agenda.read()
+
+    def urgent_arrivals(self) -> int:
+        """Return how many that are not taken in yet have the next block as their last."""
+        new = Transaction.objects.alias(due=DUE_HEIGHT).filter(probed=False)
+        return new.filter(due__lte=self.height + 1).count()
 
     @contextmanager
     def write(self) -> Iterator[Notes]:
@@ -124,6 +126,7 @@ class Pass(ChainView):
 
     def note_entered(self, txids: Collection[str], evicted: Iterable[str] = ()) -> None:
         self.mempool.note(entered=txids, left=evicted)
+        self._spenders.clear()
         self.has_sent |= bool(txids)
 
     def set_alarm(self, code: AlarmCode, message: str | None) -> None:

@@ -42,10 +42,7 @@ MAY_BE_A_RESTORE = timedelta(minutes=1)
 
 def run_steps(run: Pass) -> None:
     """Run the steps in order. What is built is saved, and goes out in the next pass."""
-    state = run.state
-    was_at_rest = (
-        bool(state.fingerprint) and state.block_hash == run.tip and not run.agenda.revisions
-    )
+    was_at_rest = _is_at_rest(run)
     if not synchronize(run):
         return
     review_transactions(run)
@@ -55,7 +52,8 @@ def run_steps(run: Pass) -> None:
     if was_at_rest:
         intake.keep_up(run)
     intake.serve_urgent(run)
-    build_speedups(run)
+    if not build_speedups(run) and run.unseen_due is not None:
+        intake.serve_urgent(run)  # The next pass would first take in more of the burst.
     report(run)
 
 
@@ -92,6 +90,12 @@ def report(run: Pass) -> None:
     if not (run.more or run.retry_soon):
         # A mempool that loses what this pass has sent looks just as it did before the pass.
         run.state.fingerprint = _fingerprint(run) + (" and more" if run.has_sent else "")
+
+
+def _is_at_rest(run: Pass) -> bool:
+    """Whether the last pass has left nothing undone, and no block or change has come since."""
+    state = run.state
+    return bool(state.fingerprint) and state.block_hash == run.tip and not run.agenda.revisions
 
 
 def _fingerprint(run: Pass) -> str:

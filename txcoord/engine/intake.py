@@ -8,7 +8,7 @@ from txcoord.engine.chain import lookback
 from txcoord.engine.context import Pass
 from txcoord.engine.transactions.broadcast import broadcast_transactions
 from txcoord.engine.transactions.review import review_due
-from txcoord.models import DUE_HEIGHT, Transaction
+from txcoord.models import Transaction
 from txcoord.policy.bumping.portions import MOST_AHEAD, portion_size
 from txcoord.policy.bumping.schedule import LANE_HORIZON_BLOCKS
 from txcoord.policy.states import UNCONFIRMED
@@ -31,8 +31,7 @@ def serve_urgent(run: Pass) -> None:
     """Among many that wait, speed up at once a few newcomers whose last block is the next."""
     next_height = run.height + 1
     run.refresh_agenda()
-    due = Transaction.objects.alias(due=DUE_HEIGHT).filter(probed=False, due__lte=next_height)
-    coming = due.count() if run.agenda.new_transactions else 0
+    coming = run.urgent_arrivals() if run.agenda.new_transactions else 0
     if not 0 < coming + len(_due_by(run, next_height)) <= MOST_AHEAD:
         return
     if Transaction.objects.filter(state__in=UNCONFIRMED).count() <= portion_size(0):
@@ -40,11 +39,12 @@ def serve_urgent(run: Pass) -> None:
     run.more = True
     if coming:
         _take_in(run, coming)
+    urgent = _due_by(run, next_height)
+    run.newcomers.clear()
     for _round in range(2):  # The first may only make a lane.
-        plans = build_speedups(run, ahead=_due_by(run, next_height))
+        plans = build_speedups(run, ahead=urgent)
         run.refresh_agenda()
         broadcast_speedups(run)
-        run.forget_spenders()
         if not plans or any(plan.payers for plan in plans):
             return
 

@@ -19,7 +19,7 @@ from txcoord.models import Input, Share, Speedup, Transaction, Version, Withdraw
 from txcoord.policy.bumping.decide import decide
 from txcoord.policy.bumping.decision import Decision, Plan
 from txcoord.policy.bumping.demand import Selection, select_bump_candidates
-from txcoord.policy.bumping.portions import Portion, portions
+from txcoord.policy.bumping.portions import MOST_AHEAD, Portion, portions
 from txcoord.policy.bumping.snapshot import Snapshot
 from txcoord.policy.market import market_rate
 from txcoord.policy.states import (
@@ -76,8 +76,13 @@ def _serve(
 
     by_id = {each.row.txid: each for each in subjects}
     bench = Workbench(signers, by_id, reader.scripts, reader.change_script)
-    saved = [plan for plan in decision.plans if _carry_out(run, bench, plan, decision)]
-    signers.report()
+    saved: list[Plan] = []
+    for plan in decision.plans:
+        if saved and portion.gives_way and 0 < run.urgent_arrivals() <= MOST_AHEAD:
+            _leave_undecided(decision, plan)
+        elif _carry_out(run, bench, plan, decision):
+            saved.append(plan)
+    signers.report(is_partial=portion.leaves_some)
     obstacles.record(run, snapshot, decision, rows, before)
     run.more |= portion.leaves_some and learns_a_rate
     return saved if saved or learns_a_rate or not portion.leaves_some else None

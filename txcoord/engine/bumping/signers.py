@@ -24,6 +24,7 @@ class Signers:
     def __init__(self, run: Pass) -> None:
         self.run = run
         self._before: dict[str, tuple[int, str]] = run.state.signers_down
+        self._asked: set[str] = set()
         # The funding's signer counts as down until it signs. Another only while it is needed.
         self._down = {name: each for name, each in self._before.items() if name == FUNDING}
 
@@ -63,6 +64,7 @@ class Signers:
             self.run.retry_soon = True
             raise SignerError(message)
         self.run.lease.keep()
+        self._asked.add(name)
         try:
             yield
         except UnsignedInput:
@@ -79,7 +81,10 @@ class Signers:
             elif message:
                 self._down[name] = (0, message)
 
-    def report(self) -> None:
+    def report(self, *, is_partial: bool) -> None:
+        if is_partial:  # A request that was left out may need one that was down.
+            unasked = {name: self._before[name] for name in self._before.keys() - self._asked}
+            self._down = unasked | self._down
         self.run.state.signers_down = self._down
         said = " ".join(
             f"{name}: {text}" if name else text for name, (_, text) in self._down.items()

@@ -13,6 +13,7 @@ from txcoord.engine.context import Pass
 from txcoord.engine.funding import ledger
 from txcoord.engine.transactions import parents, versions
 from txcoord.models import (
+    DUE_HEIGHT,
     Coin,
     Input,
     Sighting,
@@ -65,7 +66,7 @@ def look_back(run: Pass, most: int | None = None) -> None:
         rows, left_due = _take_a_portion(most)
         if left_due is not None and most is None:
             run.more, run.unseen_due = True, left_due
-        run.newcomers |= {row.txid: row.due_height for row in rows if row.due_height is not None}
+        run.newcomers |= {row.txid: row.due for row in rows if row.due is not None}
         for start in range(0, len(rows), CHUNK):
             _probe_transactions(run, rows[start : start + CHUNK])
     if agenda.new_coins:
@@ -82,15 +83,15 @@ def look_back(run: Pass, most: int | None = None) -> None:
         _rescan(run)
 
 
-def _take_a_portion(size: int | None) -> tuple[list[Transaction], int | None]:
+def _take_a_portion(size: int | None) -> tuple[list[Any], int | None]:
     """Return the most urgent new transactions, oldest first, and the earliest deadline left."""
     new = Transaction.objects.filter(probed=False, indexed=True).order_by("id")
-    columns = ("txid", "base_txid", "spends", "attempted", "deadline", "relative_deadline")
-    rows = list(new.only(*columns))
+    columns = ("id", "txid", "base_txid", "spends", "attempted", "due")
+    rows: list[Any] = list(new.annotate(due=DUE_HEIGHT).values_list(*columns, named=True))
     if len(rows) <= (size or portion_size(0)):
         return rows, None
     size = size or portion_size(Transaction.objects.filter(state__in=UNCONFIRMED).count())
-    due = {row.id: NEVER if row.due_height is None else row.due_height for row in rows}
+    due = {row.id: NEVER if row.due is None else row.due for row in rows}
     # A graph comes in whole, since a child without its parent would be searched for in blocks.
     txids = {row.base_txid for row in rows}
     new_parents = {row.id: txids.intersection(map(txid_of, row.spends)) for row in rows}
@@ -105,7 +106,7 @@ def _take_a_portion(size: int | None) -> tuple[list[Transaction], int | None]:
     )
 
 
-def _probe_transactions(run: Pass, rows: Sequence[Transaction]) -> None:
+def _probe_transactions(run: Pass, rows: Sequence[Any]) -> None:
     """Find the new transactions that need a scan of old blocks.
 
     Most need none: while all its inputs are unspent, neither it nor a rival is mined.

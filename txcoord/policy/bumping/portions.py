@@ -39,6 +39,11 @@ class Portion:
     goes_ahead: bool = False
     """Whether it has only a few that cannot wait, not even for a burst's lanes to be counted."""
 
+    @property
+    def gives_way(self) -> bool:
+        """Whether its plans, after the first, are dropped for a newcomer that goes ahead."""
+        return self.leaves_some and not self.goes_ahead
+
     def gets_on(self, decision: Decision) -> bool:
         """Whether the decision is worth carrying out without a look at those that are left out."""
         return not self.leaves_some or any(
@@ -60,9 +65,9 @@ def portions(
     requests that are due sooner are served then, so that the burst is planned for as a whole.
     """
     if ahead is not None:
-        if needy := [each for each in selection.needy if each.id in ahead]:
-            first = _most_urgent(snapshot, selection, needy, 2 * MOST_AHEAD)
-            yield replace(first, goes_ahead=True)
+        needy = [each for each in selection.needy if each.id in ahead]
+        for size in (len(needy), 2 * MOST_AHEAD) if needy else ():  # A free coin needs no lane.
+            yield replace(_most_urgent(snapshot, selection, needy, size), goes_ahead=True)
         return
     size = portion_size(len(snapshot.requests))
     if unseen_due is not None:
