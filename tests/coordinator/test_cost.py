@@ -8,12 +8,13 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from txcoord import State
-from txcoord.engine import cycle
+from txcoord.engine import cycle, mempool
 from txcoord.engine.chain import market
 from txcoord.models import Transaction
 from txcoord.node import Rpc
+from txcoord.policy.bumping.portions import portion_size
 
-FEW, MANY = 4, 200
+FEW, MANY = 4, portion_size(0)
 
 # Or whether the coins are looked at would turn on the market, which the load raises.
 pytestmark = pytest.mark.txcoord(UPKEEP_MAX_RATE=100)
@@ -29,6 +30,12 @@ class Cost(NamedTuple):
 def no_pass_for_time_alone(monkeypatch):
     monkeypatch.setattr(cycle, "REVIEW_SECONDS", 10**12)
     monkeypatch.setattr(market, "KEEP_SECONDS", 10**12)
+
+
+@pytest.fixture(autouse=True)
+def mempool_is_listed(monkeypatch):
+    """A few would be asked about one by one, which is cheaper still."""
+    monkeypatch.setattr(mempool, "LISTED_PER_QUESTION", 10**6)
 
 
 def cost_of_settling(story):
@@ -91,3 +98,31 @@ def test_many_are_sent_and_confirmed_with_as_many_queries_and_round_trips_as_a_f
         return [(cost.queries, cost.round_trips) for cost in (sending, confirming)]
 
     assert costs(FEW) == costs(MANY)
+
+
+@pytest.mark.txcoord(UPKEEP_MAX_RATE=100, RETENTION_BLOCKS=6)
+def test_many_are_evicted_with_hardly_more_queries_than_a_few(story):
+    def queries(batch):
+        txs = dispatch(story, batch)
+        story.settle()
+        story.chain.mine_only(*txs)
+        story.mine(6)
+        story.chain.mine(6)
+        evicting = cost_of_settling(story)
+        assert not Transaction.objects.exists()
+        return evicting.queries
+
+    assert queries(MANY) < queries(FEW) + 10  # Django deletes a hundred rows at a time.
+
+
+def test_peers_are_reminded_once_for_a_block_however_many_passes_it_takes(story, chain, calls):
+    story.fund(500_000)
+    for _ in range(6):
+        story.submit(rate=1, deadline=chain.height + 500)
+    story.market(20, blocks=8)
+    urgent = story.submit(deadline=chain.height + 2)
+    chain.mine_at(20)
+    calls.clear()
+    story.settle()
+    assert story.child_of(urgent)
+    assert calls["sendrawtransaction"] == 3, "the urgent one, its child, and one of the six"

@@ -5,6 +5,7 @@ import io
 import re
 
 import pytest
+from django.db import IntegrityError
 
 from txcoord import AlreadyRegistered, InvalidFunding, InvalidInput, WrongState
 from txcoord.models import Alarm, Coin, LedgerEntry, Speedup
@@ -361,3 +362,17 @@ def test_a_withdrawal_that_waits_for_our_own_change_is_not_called_short(story, c
     assert "funding_short" not in [note.kind for note in coordinator.pending("books")]
     story.mine()
     assert coordinator.withdrawal("second").state == "in_mempool"
+
+
+def test_a_speedup_is_never_booked_twice(story, chain):
+    story.fund(100_000)
+    story.market(20)
+    tx = story.submit(deadline=chain.height + 1)
+    story.settle()
+    LedgerEntry.objects.create(
+        kind="fee", amount=-1, reference=story.child_of(tx)["txid"], txid=tx.txid, height=1
+    )
+    chain.mine()
+    with pytest.raises(IntegrityError, match="in the ledger already"):
+        story.coordinator.tick()
+    assert LedgerEntry.objects.filter(kind="fee").count() == 1

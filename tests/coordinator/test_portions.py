@@ -97,3 +97,16 @@ def test_a_signer_that_fails_does_not_use_up_the_plans_of_each_pass(story, chain
     assert dearer.txid in chain.mempool()
     assert {coordinator.status(tx.txid).obstacle for tx in stalled} == {"signer"}
     assert Alarm.objects.get().code == "signer_unavailable"
+
+
+def test_a_signers_alarm_stands_while_one_that_needs_no_signer_goes_ahead(story, chain, configure):
+    story.coordinator = coordinator = configure(SIGNERS={"hot": f"{__name__}.Locked"})
+    burst(story, 70, due_in=500)
+    for _ in range(2):
+        coordinator.dispatch(chain.build().hex, change=0, signer="hot", deadline=chain.height + 2)
+    story.settle()
+    assert len(story.notes("alarm")) == 1
+    [urgent] = burst(story, 1, due_in=1)
+    coordinator.tick()
+    assert story.child_of(urgent)
+    assert len(story.notes("alarm")) == 1 and Alarm.objects.get().code == "signer_unavailable"

@@ -112,3 +112,39 @@ def test_a_withdrawal_hurries_when_a_deadline_needs_its_coin(story, coordinator,
     story.settle()
     story.market(20, blocks=3)
     assert story.state(urgent) == "confirmed"
+
+
+@pytest.mark.parametrize("others_due_in", [None, 2, 3])
+def test_a_last_block_takes_the_only_coin_from_a_split_that_can_be_made_later(
+    story, chain, others_due_in
+):
+    story.fund(1_000_000)
+    others = []
+    if others_due_in:
+        story.market(2)
+        terms = {"shape": FREE, "deadline": chain.height + others_due_in}
+        others = [story.submit(**terms) for _ in range(6)]
+        story.settle()
+    else:
+        story.market(2, blocks=5)
+    assert [each.purpose for each in Speedup.objects.filter(state="in_mempool")] == ["split"]
+
+    urgent = story.submit(shape=FREE, deadline=chain.height + 1)
+    story.settle()
+    story.market(2)
+    assert (story.state(urgent) == "confirmed") == (others_due_in != 2)
+    story.market(2, blocks=(others_due_in or 1) - 1)
+    assert all(map(chain.confirmations, others))
+    story.assert_books_balance()
+
+
+def test_a_split_grows_for_one_more_that_has_no_time_to_take_turns(story, chain):
+    story.fund(1_000_000)
+    story.market(20)
+    parents = []
+    for count in (8, 1, 1, 1):
+        parents += [story.submit(shape=FREE, deadline=chain.height + 2) for _ in range(count)]
+        story.settle()
+    assert Speedup.objects.filter(purpose="split").count() == 2
+    story.market(20, blocks=2)
+    assert all(map(chain.confirmations, parents))

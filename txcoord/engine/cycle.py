@@ -61,12 +61,15 @@ def synchronize(run: Pass) -> bool:
     """Advance the view. True if it has reached the node's tip and there is something to decide."""
     revisions.take_in(run)
     lookback.index_new(run)
-    has_one_block = run.state.height == run.height - 1
-    if has_one_block:
+    # After a block the node takes long over a large mempool, and can do that while this one reads.
+    asks_ahead = (
+        run.state.height == run.height - 1 and run.status.mempool_size > market.SMALL_MEMPOOL
+    )
+    if asks_ahead:
         run.mempool.expect(Transaction.objects.filter(state__in=UNCONFIRMED).count())
     if not sync.advance(run):
         return False
-    if has_one_block:
+    if asks_ahead:
         market.ask_ahead(run)
     if _fingerprint(run) == run.state.fingerprint and not run.agenda.has_work:
         return False
@@ -166,7 +169,7 @@ def run_pass(services: Services) -> bool:
 
 @contextmanager
 def _few_collections() -> Iterator[None]:
-    """A block makes so many short-lived objects that Python's collector would take a sixth of it."""
+    """A block makes so many objects that Python's collector would take a sixth of the pass."""
     before = gc.get_threshold()
     gc.set_threshold(OBJECTS_PER_COLLECTION)
     try:

@@ -44,7 +44,7 @@ class Mempool:
 
     def expect(self, questions: int) -> None:
         """Have the node list it meanwhile, if so many questions will call for that."""
-        if self._size and self._is_cheaper_to_list(questions):
+        if self._is_cheaper_to_list(questions):
             self._listing = in_background(self._node.mempool, self._tip)
 
     def note(self, *, entered: Iterable[str] = (), left: Iterable[str] = ()) -> None:

@@ -44,12 +44,8 @@ class Reading(NamedTuple):
 
 
 def ask_ahead(view: ChainView) -> None:
-    """Have the node build the template that a new block calls for, while the pass goes on."""
-    status = view.status
-    if (
-        status.mempool_size > SMALL_MEMPOOL
-        and 8 * status.mempool_vsize >= view.settings.block_weight
-    ):
+    """Have the node build the template by which a large mempool is read, while the pass goes on."""
+    if 8 * view.status.mempool_vsize >= view.settings.block_weight:  # Half a block waits.
         view.next_block = in_background(view.node.next_block)
 
 

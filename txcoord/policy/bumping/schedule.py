@@ -37,6 +37,8 @@ class Schedule:
     """The least that each new lane must hold."""
     may_split: bool = False
     """False where the next block needs the coin that a split would take."""
+    cannot_take_turns: bool = False
+    """More need a coin in the block after the next than there will be coins by then."""
 
 
 def default_aim(request: Request, rules: Rules) -> int:
@@ -74,9 +76,11 @@ class _Scheduler:
         due_next = sum(d == self.rules.tip + 1 and r.id in self.alone for r, d in unserved)
         may_split = due_next < len(free) or not free
         new = min(missing, max(0, max(free, default=0) // amount - 1)) if may_split else 0
+        left = [due - self.rules.tip for each, due in unserved if each.id in self.alone]
+        cannot_take_turns = 2 in left and sum(each <= 2 for each in left) > len(free) + coming
         before_turns = dict(self.sooner)
         self._need(self._turns(unserved, len(free) + coming + new))
-        return Schedule(self.sooner, before_turns, missing, amount, may_split)
+        return Schedule(self.sooner, before_turns, missing, amount, may_split, cannot_take_turns)
 
     def _need(self, heights: Mapping[str, int]) -> None:
         for key in heights.keys() & self.requests.keys():

@@ -18,7 +18,7 @@ MAX_MERGED = 100
 DEAREST_PERCENT = 125
 """The default policy offers no more of the going rate where there is no deadline."""
 REGROW_PERCENT = 25
-"""A split in the mempool is replaced once this many more lanes are wanted than it makes."""
+"""A split in the mempool is replaced only by one that makes this many more lanes."""
 MINED = (SpeedupState.CONFIRMED, SpeedupState.FINALIZED)
 
 
@@ -42,22 +42,23 @@ def grow_lanes(planning: Planning, schedule: Schedule, policy: FeePolicy) -> Pla
         rules.tip,
     ):
         return None  # The node has refused it, so the next try comes after a block.
-    wanted = schedule.missing_lanes
     if live and not _carries_a_child(planning, live) and planning.demands:
         # The deadlines may count on it already, and then it must keep up with the market.
-        is_outgrown = wanted * 100 > len(live.change) * REGROW_PERCENT
+        step = len(live.change) * REGROW_PERCENT // 100 + 1
+        is_short = bool(schedule.missing_lanes) and schedule.cannot_take_turns
+        wanted = max(schedule.missing_lanes, step if is_short else 0)
         is_stuck = live.built_height < rules.tip and live.rate < planning.next_block
-        if is_outgrown or (is_stuck and schedule.lane_amount):
+        if wanted >= step or (is_stuck and schedule.lane_amount):
             most = sum(coin.amount for coin in live.funding) // schedule.lane_amount
             outputs = max(len(live.change), min(len(live.change) + wanted, most))
-            if is_stuck or outputs * 100 > len(live.change) * (100 + REGROW_PERCENT):
+            if is_stuck or outputs - len(live.change) >= (1 if is_short else step):
                 operation = WalletOperation(Purpose.SPLIT, live.funding, outputs, replaces=live)
                 return _for_deadlines(planning, operation, rate)
     largest = max(planning.limits.free, key=lambda coin: coin.amount, default=None)
-    if not (wanted and schedule.may_split and largest):
+    if not (schedule.missing_lanes and schedule.may_split and largest):
         return None
     room = rules.block_vsize * 2 // rules.change_weight  # Half of a block.
-    outputs = min(wanted + 1, largest.amount // schedule.lane_amount, room)
+    outputs = min(schedule.missing_lanes + 1, largest.amount // schedule.lane_amount, room)
     operation = WalletOperation(Purpose.SPLIT, (largest,), outputs)
     return _for_deadlines(planning, operation, rate) if outputs > 1 else None
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from txcoord.policy.bumping import pricing
 from txcoord.policy.bumping.decision import Plan
 from txcoord.policy.bumping.planning import LAST_BLOCKS, Demand, Planning
+from txcoord.policy.bumping.snapshot import Speedup
 from txcoord.policy.bumping.strategies.cpfp.drafts import Draft, Drafter, Parent
 from txcoord.policy.bumping.wallet import Lane
 from txcoord.policy.states import Purpose
@@ -61,11 +62,31 @@ class Reclaimer:
         ]
         return sorted(lanes, key=lambda lane: sum(child.fee for child in lane))[:CHEAPEST_LANES]
 
-    def packages(self, draft: Draft, lanes: list[Lane]) -> Iterator[Draft]:
-        """A parent that enters with its child may replace one other parent's child at once."""
-        for [child] in (lane for lane in lanes if len(lane) == 1):
-            if len(self.planning.graph.cluster([child.txid])) <= 2:
-                yield replace(draft, coins=child.funding, conflicts=draft.conflicts | {child.txid})
+    def packages(self, draft: Draft, lead: Parent) -> Iterator[Draft]:
+        """A parent that enters with its child may replace a lone child, or a split, at once."""
+        children = [lane[0] for lane in self.idle_lanes(lead) if len(lane) == 1]
+        for each in (*children, *self._idle_splits(lead)):
+            if len(self.planning.graph.cluster([each.txid])) <= 2:
+                yield replace(draft, coins=each.funding, conflicts=draft.conflicts | {each.txid})
+
+    def _idle_splits(self, lead: Parent) -> list[Speedup]:
+        """Return those that can be made again after the lead's last block, in time for all."""
+        planning, wallet, tip = self.planning, self.planning.wallet, self.planning.rules.tip
+        if lead.demand.request.deadline != tip + 1:
+            return []
+        waiting = (*planning.snapshot.requests, *planning.snapshot.funding.held)
+        if any(
+            each.ways and each.deadline == tip + 2 and each.id not in wallet.latest
+            for each in waiting
+        ):
+            return []
+        return [
+            each
+            for each in wallet.own.values()
+            if each.purpose == Purpose.SPLIT
+            and each.txid not in planning.touched
+            and not planning.graph.children(each.txid)
+        ]
 
     def transfer(self, lead: Parent, lane: Lane, rate: FeeRate) -> Plan | None:
         """Plan to replace the lane by a payment to ourselves, which the lead can then build on.

@@ -153,7 +153,7 @@ class Cpfp(Strategy):
     ) -> list[Draft]:
         lead, planning = group[0], self.planning
         if lead.demand.request.needs_package and self._is_pressing(lead, target):
-            return list(self.reclaimer.packages(first, self.reclaimer.idle_lanes(lead)))
+            return list(self.reclaimer.packages(first, lead))
         if lead.one_parent_one_child or lead.rivals:
             return []
         change = (coin for coin in self._change_to_follow if coin.txid not in planning.touched)
