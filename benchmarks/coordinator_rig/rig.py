@@ -134,6 +134,7 @@ class Rig:
         self.note("catch_up_ms_per_full_block", self._time_passes() / FULL_BLOCKS_BEHIND)
         mined += [txid for _ in range(self.behind) for txid in self.mine(strangers=9, ours=1)]
         self.note("catch_up_1000_small_blocks_ms", self._time_passes())
+        self.note("evicted_in_catching_up", Notification.objects.filter(kind=Kind.EVICTED).count())
         _expect(self._told(mined), "Catching up did not tell of all that were mined.")
 
     # Through beat and a worker
