@@ -99,3 +99,18 @@ def test_a_bursts_plans_give_way_to_an_urgent_arrival_and_are_made_again(
     assert story.child_of(made[0])
     story.settle()
     assert all(map(story.child_of, burst))
+
+
+def test_urgent_arrivals_of_every_kind_are_served_together(story, coordinator, chain, after):
+    def dispatch_three():
+        coins, deadline = chain.coins.take(10_000), chain.height + 1
+        first, dearer = (chain.build(inputs=coins, rate=rate) for rate in (1, 60))
+        coordinator.dispatch(first.hex, replacements=[dearer.hex], deadline=deadline)
+        return dearer, story.submit(deadline=deadline), story.submit(shape=FREE, deadline=deadline)
+
+    for _ in range(30):
+        story.submit(deadline=chain.height + 2)
+    made = after(cycle, "broadcast_speedups", dispatch_three)
+    coordinator.tick()
+    [(dearer, ordinary, free)] = made
+    assert dearer.txid in chain.mempool() and story.child_of(ordinary) and story.child_of(free)

@@ -148,3 +148,51 @@ def test_a_split_grows_for_one_more_that_has_no_time_to_take_turns(story, chain)
     assert Speedup.objects.filter(purpose="split").count() == 2
     story.market(20, blocks=2)
     assert all(map(chain.confirmations, parents))
+
+
+@pytest.mark.parametrize("rate", [2, 20], ids=["beside a split", "on one coin"])
+@pytest.mark.parametrize("order", [(2, 1), (2, 3, 1), (3, 2, 1)], ids=str)
+def test_one_deposit_serves_a_deadline_in_each_block_in_whatever_order_they_come(
+    story, chain, order, rate
+):
+    story.market(rate, blocks=3)
+    story.fund(2_000_000)
+    story.market(rate, blocks=5)
+    txs = []
+    for blocks in order:
+        txs.append(story.submit(shape=FREE, deadline=chain.height + blocks, budget=50_000))
+        story.settle()
+    story.market(rate, blocks=3)
+    assert all(s.height <= s.deadline for s in (story.coordinator.status(tx.txid) for tx in txs))
+
+
+def test_one_that_is_late_gets_the_only_coin_before_a_split(story, chain):
+    story.fund(2_000_000)
+    story.market(20, blocks=3)
+    late, _ = (story.submit(shape=FREE, deadline=chain.height + n) for n in (1, 6))
+    chain.mine_at(20)
+    story.settle()
+    assert story.child_of(late) and not Speedup.objects.filter(purpose="split").exists()
+
+
+def test_one_that_can_follow_a_split_leaves_the_last_coin_to_one_that_cannot(story, chain):
+    story.fund(500_000, 500_000)
+    story.market(20, blocks=3)
+    later = [story.submit(shape=FREE, deadline=chain.height + 2) for _ in range(4)]
+    ordinary = story.submit(deadline=chain.height + 1, budget=50_000)
+    free = story.submit(shape=FREE, deadline=chain.height + 1, budget=10_000)
+    story.settle()
+    story.market(20)
+    assert story.state(ordinary) == story.state(free) == "confirmed"
+    story.market(20)
+    assert all(map(chain.confirmations, later))
+
+
+def test_a_coin_that_the_next_block_gives_back_needs_no_split_to_replace_it(story, chain):
+    story.fund(*[500_000] * 3)
+    story.market(20, blocks=3)
+    txs = [story.submit(shape=FREE, deadline=chain.height + n) for n in (1, 1, 6, 6)]
+    story.settle()
+    assert not Speedup.objects.filter(purpose="split").exists()
+    story.market(20, blocks=6)
+    assert all(map(chain.confirmations, txs))

@@ -16,7 +16,7 @@ from txcoord.policy.bumping.wallet import Wallet
 from txcoord.policy.fees import FeePolicy
 from txcoord.policy.market import market_rate
 from txcoord.policy.mempool import MAX_CHAIN
-from txcoord.policy.states import CHILDREN, VERSIONS, Obstacle
+from txcoord.policy.states import CHILDREN, VERSIONS, Obstacle, Purpose
 from txcoord.policy.units import FeeRate, fee_for
 from txcoord.rawtx.sizes import TYPICAL_CHILD_VSIZE
 
@@ -58,6 +58,8 @@ class _Planner:
     def __init__(self, planning: Planning, decision: Decision) -> None:
         self.planning, self.obstacles = planning, decision.obstacles
         self.strategies = {way: strategy(planning) for way, strategy in STRATEGIES.items()}
+        purposes = (each.purpose for each in (*planning.wallet.live, *planning.plans))
+        self.has_split = Purpose.SPLIT in purposes
         self.usable: dict[str, list[Strategy]] = {}
 
     def serve_all(self) -> None:
@@ -70,9 +72,9 @@ class _Planner:
         # The pass ends then, so that its plans are sent and new work is seen. The next goes on.
         limit = most_plans(len(planning.snapshot.requests))
         while planning.queue and len(planning.plans) < limit:
-            if planning.plans and planning.snapshot.is_partial and len(planning.queue) < MAX_CHAIN:
-                return  # These few share their children with the next portion.
             demand = planning.demands[next(iter(planning.queue))]
+            if self._joins_the_next_portion(demand):
+                return
             target = planning.queue[demand.id]
             needs_funding = all(each.uses_funding for each in self.usable[demand.id])
             shortages = shortages_of[self._kind(demand)]
@@ -98,6 +100,14 @@ class _Planner:
                 is_short = target < demand.offer
                 self.obstacles[demand.id] = self._own_limit(demand, target) if is_short else None
             planning.queue.pop(demand.id, None)
+
+    def _joins_the_next_portion(self, demand: Demand) -> bool:
+        """The few that a portion's batches leave over share their child with the next portion."""
+        planning = self.planning
+        are_few = planning.snapshot.is_partial and len(planning.queue) < MAX_CHAIN
+        follows_a_batch = any(len(plan.anchors) > 1 for plan in planning.plans[-1:])
+        is_alone = demand.request.one_parent_one_child(planning.rules.relay.floor)
+        return are_few and follows_a_batch and Purpose.CPFP in demand.request.ways and not is_alone
 
     def _kind(self, demand: Demand) -> Hashable:
         """Requests of one kind want the same sort of coin, and like sums from the same limits."""
@@ -149,7 +159,10 @@ class _Planner:
         return None if self.planning.rules.may_spend else Obstacle.PAUSED
 
     def _rank(self, demand: Demand, target: FeeRate) -> tuple[object, ...]:
-        """One that cannot reach the market goes last, and a child before the parents it lifts."""
+        """One that cannot reach the market goes last, and a child before the parents it lifts.
+
+        One that needs a confirmed coin goes before one that can follow on from a split.
+        """
         planning = self.planning
         depth = len(planning.graph.entries[demand.txid].parents) and len(
             planning.graph.ancestors([demand.txid])
@@ -158,6 +171,7 @@ class _Planner:
             self._is_futile(demand, target),
             demand.urgency,
             demand.needed_by,
+            self.has_split and not demand.request.one_parent_one_child(planning.rules.relay.floor),
             -target,
             -depth,
             demand.id,

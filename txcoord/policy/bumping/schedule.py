@@ -72,12 +72,15 @@ class _Scheduler:
         splits = (each for each in self.wallet.own.values() if each.purpose in WALLET_OPERATIONS)
         coming = sum(coin in self.wallet.open_change for each in splits for coin in each.change)
         wanted, amount = self._lanes_wanted(unserved)
-        missing = max(0, wanted - len(free) - coming)
-        due_next = sum(d == self.rules.tip + 1 and r.id in self.alone for r, d in unserved)
-        may_split = due_next < len(free) or not free
-        new = min(missing, max(0, max(free, default=0) // amount - 1)) if may_split else 0
         left = [due - self.rules.tip for each, due in unserved if each.id in self.alone]
         cannot_take_turns = 2 in left and sum(each <= 2 for each in left) > len(free) + coming
+        # One that is late goes before a split, unless that would make others late too.
+        due_now = sum(each == 1 or (each < 1 and not cannot_take_turns) for each in left)
+        # A coin that serves the next block is free again as soon as a new lane would be.
+        returning = min(due_now, len(free)) + self._lanes_due_now()
+        missing = max(0, wanted - len(free) - coming - returning)
+        may_split = due_now < len(free) or not free
+        new = min(missing, max(0, max(free, default=0) // amount - 1)) if may_split else 0
         before_turns = dict(self.sooner)
         self._need(self._turns(unserved, len(free) + coming + new))
         return Schedule(self.sooner, before_turns, missing, amount, may_split, cannot_take_turns)
@@ -135,6 +138,14 @@ class _Scheduler:
         rate = FeeRate(LANE_MARGIN * self.market)
         amount = fee_for(rate, max(vsizes) + TYPICAL_CHILD_VSIZE) + self.rules.dust
         return min(len(alone) + batches, MAX_NEW_LANES), amount
+
+    def _lanes_due_now(self) -> int:
+        next_height = self.rules.tip + 1
+        due = {r.txid for r in self.short if r.deadline is not None and r.deadline <= next_height}
+        return sum(
+            lane[-1].rate >= self.market and not due.isdisjoint(lane[-1].parents)
+            for lane in self.wallet.lanes
+        )
 
     def _turns(self, unserved: Sequence[tuple[Request, int]], coins: int) -> dict[str, int]:
         """Aim earlier when those that need a confirmed coin outnumber the coins."""

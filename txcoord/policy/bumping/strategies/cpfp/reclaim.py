@@ -9,6 +9,7 @@ from txcoord.policy.bumping.planning import LAST_BLOCKS, Demand, Planning
 from txcoord.policy.bumping.snapshot import Speedup
 from txcoord.policy.bumping.strategies.cpfp.drafts import Draft, Drafter, Parent
 from txcoord.policy.bumping.wallet import Lane
+from txcoord.policy.mempool import MAX_CHAIN
 from txcoord.policy.states import Purpose
 from txcoord.policy.units import FeeRate, Sats, fee_for, rate_of
 from txcoord.rawtx.sizes import TYPICAL_CHILD_VSIZE, vsize_of
@@ -37,11 +38,18 @@ class Reclaimer:
         follows_jump = lead.demand.due == next_height and request.can_pay(jump)
         price = max(planning.market, jump) if follows_jump else planning.market
 
+        lane_of = planning.wallet.lane_of
         is_last_block = lead.demand.deadline is not None and lead.demand.needed_by == next_height
 
+        gets_it_now = request.needs_package or not lead.one_parent_one_child
+
         def is_patient(demand: Demand) -> bool:
+            # A lone parent needs only the block after the lead's, which gives the coin back.
+            is_lone = gets_it_now and len(self.drafter.parents_of(lane_of[demand.txid])) == 1
             # One that was hurried only to free its coin would free it too late for the lead.
-            if is_last_block and demand.needed_by - planning.rules.tip > LAST_BLOCKS:
+            if is_last_block and demand.needed_by - planning.rules.tip > (
+                1 if is_lone else LAST_BLOCKS
+            ):
                 return True
             return demand.urgency > lead.demand.urgency and not planning.is_last_call(demand)
 
@@ -75,10 +83,14 @@ class Reclaimer:
         if lead.demand.request.deadline != tip + 1:
             return []
         waiting = (*planning.snapshot.requests, *planning.snapshot.funding.held)
-        if any(
-            each.ways and each.deadline == tip + 2 and each.id not in wallet.latest
-            for each in waiting
-        ):
+        then_due = [
+            r for r in waiting if r.ways and r.deadline == tip + 2 and r.id not in wallet.latest
+        ]
+        alone = sum(each.one_parent_one_child(planning.rules.relay.floor) for each in then_due)
+        batches = -(-(len(then_due) - alone) // (MAX_CHAIN - 1))
+        if (
+            alone + batches > 1
+        ):  # The change of the lead's child is the one coin that they can count on.
             return []
         return [
             each
