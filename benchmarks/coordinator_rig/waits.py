@@ -13,7 +13,7 @@ from txcoord.node import Rpc
 
 @contextmanager
 def waits() -> Iterator[dict[str, float]]:
-    """Milliseconds by service. The node's include decoding its replies, and may overlap the rest."""
+    """Milliseconds by service. The node's include decoding its replies, and may overlap."""
     waited = {"node": 0.0, "database": 0.0}
 
     def timed(service: str, call: Callable[..., Any]) -> Callable[..., Any]:

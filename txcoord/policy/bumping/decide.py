@@ -58,7 +58,8 @@ class _Planner:
     def __init__(self, planning: Planning, decision: Decision) -> None:
         self.planning, self.obstacles = planning, decision.obstacles
         self.strategies = {way: strategy(planning) for way, strategy in STRATEGIES.items()}
-        purposes = (each.purpose for each in (*planning.wallet.live, *planning.plans))
+        purposes = {each.purpose for each in planning.wallet.live}
+        purposes.update(each.purpose for each in planning.plans)
         self.has_split = Purpose.SPLIT in purposes
         self.usable: dict[str, list[Strategy]] = {}
 
