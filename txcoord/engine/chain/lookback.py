@@ -101,9 +101,8 @@ def _take_a_portion(size: int | None) -> tuple[list[Any], int | None]:
         for row in sorted(rows, key=lambda row: due[row.id])[size:]
         if not (row.attempted or new_parents[row.id] or row.base_txid in have_children)
     }
-    return [row for row in rows if row.id not in left], min(
-        (due[id_] for id_ in left), default=None
-    )
+    left_due = min((due[id_] for id_ in left), default=None)
+    return [row for row in rows if row.id not in left], left_due
 
 
 def _probe_transactions(run: Pass, rows: Sequence[Any]) -> None:

@@ -38,18 +38,15 @@ class Reclaimer:
         follows_jump = lead.demand.due == next_height and request.can_pay(jump)
         price = max(planning.market, jump) if follows_jump else planning.market
 
-        lane_of = planning.wallet.lane_of
         is_last_block = lead.demand.deadline is not None and lead.demand.needed_by == next_height
-
         gets_it_now = request.needs_package or not lead.one_parent_one_child
 
         def is_patient(demand: Demand) -> bool:
             # A lone parent needs only the block after the lead's, which gives the coin back.
-            is_lone = gets_it_now and len(self.drafter.parents_of(lane_of[demand.txid])) == 1
+            is_lone = len(self.drafter.parents_of(planning.wallet.lane_of[demand.txid])) == 1
+            blocks_needed = 1 if is_lone and gets_it_now else LAST_BLOCKS
             # One that was hurried only to free its coin would free it too late for the lead.
-            if is_last_block and demand.needed_by - planning.rules.tip > (
-                1 if is_lone else LAST_BLOCKS
-            ):
+            if is_last_block and demand.needed_by - planning.rules.tip > blocks_needed:
                 return True
             return demand.urgency > lead.demand.urgency and not planning.is_last_call(demand)
 
@@ -88,9 +85,7 @@ class Reclaimer:
         ]
         alone = sum(each.one_parent_one_child(planning.rules.relay.floor) for each in then_due)
         batches = -(-(len(then_due) - alone) // (MAX_CHAIN - 1))
-        if (
-            alone + batches > 1
-        ):  # The change of the lead's child is the one coin that they can count on.
+        if alone + batches > 1:  # They can count on one coin: the change of the lead's child.
             return []
         return [
             each
