@@ -16,7 +16,7 @@ from txcoord.models import DUE_HEIGHT, Alarm, ChainState, Transaction
 from txcoord.node import ChainMoved, NodeStatus, Utxo
 from txcoord.policy.depth import Bid
 from txcoord.policy.fees import DeadlinePolicy, FeePolicy, Market, Need
-from txcoord.policy.states import STOPS_SPENDING, AlarmCode
+from txcoord.policy.states import STOPS_SPENDING, UNCONFIRMED, AlarmCode
 from txcoord.policy.units import FeeRate
 
 log = logging.getLogger(__name__)
@@ -104,6 +104,9 @@ class Pass(ChainView):
 
     def refresh_agenda(self) -> None:
         self.agenda = Agenda.read()
+
+    def count_unconfirmed(self) -> int:
+        return Transaction.objects.filter(state__in=UNCONFIRMED).count()
 
     def urgent_arrivals(self) -> int:
         """Return how many that are not taken in yet have the next block as their last."""

@@ -26,9 +26,9 @@ from txcoord.engine.transactions import deadlines, rebroadcast, revisions
 from txcoord.engine.transactions.broadcast import broadcast_transactions
 from txcoord.engine.transactions.review import review_transactions
 from txcoord.errors import NodeError, WrongNetwork
-from txcoord.models import ChainState, Transaction
+from txcoord.models import ChainState
 from txcoord.node import ChainMoved
-from txcoord.policy.states import UNCONFIRMED, AlarmCode
+from txcoord.policy.states import AlarmCode
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ MAY_BE_A_RESTORE = timedelta(minutes=1)
 
 
 def run_steps(run: Pass) -> None:
-    """Run the steps in order. What is built is saved, and goes out in the next pass."""
+    """Run the steps in order. What is built goes out in the next pass, unless it is urgent."""
     was_at_rest = _is_at_rest(run)
     if not synchronize(run):
         return
@@ -66,7 +66,7 @@ def synchronize(run: Pass) -> bool:
         run.state.height == run.height - 1 and run.status.mempool_size > market.SMALL_MEMPOOL
     )
     if asks_ahead:
-        run.mempool.expect(Transaction.objects.filter(state__in=UNCONFIRMED).count())
+        run.mempool.expect(run.count_unconfirmed())
     if not sync.advance(run):
         return False
     if asks_ahead:

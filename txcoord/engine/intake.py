@@ -8,10 +8,8 @@ from txcoord.engine.chain import lookback
 from txcoord.engine.context import Pass
 from txcoord.engine.transactions.broadcast import broadcast_transactions
 from txcoord.engine.transactions.review import review_due
-from txcoord.models import Transaction
 from txcoord.policy.bumping.portions import MOST_AHEAD, portion_size
 from txcoord.policy.bumping.schedule import LANE_HORIZON_BLOCKS
-from txcoord.policy.states import UNCONFIRMED
 
 MOST_SECONDS = 3
 """However steadily new transactions come, the pass goes on to plan after this long."""
@@ -34,7 +32,7 @@ def serve_urgent(run: Pass) -> None:
     coming = run.urgent_arrivals() if run.agenda.new_transactions else 0
     if not 0 < coming + len(_due_by(run, next_height)) <= MOST_AHEAD:
         return
-    if Transaction.objects.filter(state__in=UNCONFIRMED).count() <= portion_size(0):
+    if run.count_unconfirmed() <= portion_size(0):
         return
     run.more = True
     if coming:

@@ -47,7 +47,7 @@ class Mempool:
         if self._is_cheaper_to_list(questions):
             self._listing = in_background(self._node.mempool, self._tip)
 
-    def note(self, *, entered: Iterable[str] = (), left: Iterable[str] = ()) -> None:
+    def note(self, *, entered: Iterable[str], left: Iterable[str]) -> None:
         entered, left = set(entered), set(left)
         self._present -= left
         self._present |= entered

@@ -7,12 +7,12 @@ from django.db.models import prefetch_related_objects
 from txcoord.api import events
 from txcoord.engine import bulk
 from txcoord.engine.context import Pass
-from txcoord.engine.funding import speedups
+from txcoord.engine.funding import balances, speedups
 from txcoord.engine.notifications import Notes
 from txcoord.engine.transactions import parents
 from txcoord.engine.transactions.observed import observe
 from txcoord.models import Speedup, Transaction, Withdrawal
-from txcoord.policy.states import SPEEDUP_OPEN, SpeedupState
+from txcoord.policy.states import SpeedupState
 from txcoord.policy.verdicts import judge_speedup
 from txcoord.rawtx import txid_of
 
@@ -20,7 +20,7 @@ from txcoord.rawtx import txid_of
 def review_speedups(run: Pass) -> None:
     if not run.agenda.speedups:
         return
-    rows = list(Speedup.objects.filter(state__in=SPEEDUP_OPEN).defer("raw").order_by("id"))
+    rows = list(balances.open_speedup_rows())
     # One input tells that a speedup is still mined, and a batch has many.
     mined = observe({row.txid: row.spends[:1] for row in rows if row.height}, set())
     observed = {txid: facts for txid, facts in mined.items() if facts.mined}

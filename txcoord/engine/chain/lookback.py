@@ -63,7 +63,7 @@ def look_back(run: Pass, most: int | None = None) -> None:
     """Of the new transactions it takes in one portion, or else the `most` urgent ones."""
     agenda = run.agenda
     if agenda.new_transactions:
-        rows, left_due = _take_a_portion(most)
+        rows, left_due = _take_a_portion(run, most)
         if left_due is not None and most is None:
             run.more, run.unseen_due = True, left_due
         run.newcomers |= {row.txid: row.due for row in rows if row.due is not None}
@@ -83,14 +83,14 @@ def look_back(run: Pass, most: int | None = None) -> None:
         _rescan(run)
 
 
-def _take_a_portion(size: int | None) -> tuple[list[Any], int | None]:
+def _take_a_portion(run: Pass, size: int | None) -> tuple[list[Any], int | None]:
     """Return the most urgent new transactions, oldest first, and the earliest deadline left."""
     new = Transaction.objects.filter(probed=False, indexed=True).order_by("id")
     columns = ("id", "txid", "base_txid", "spends", "attempted", "due")
     rows: list[Any] = list(new.annotate(due=DUE_HEIGHT).values_list(*columns, named=True))
     if len(rows) <= (size or portion_size(0)):
         return rows, None
-    size = size or portion_size(Transaction.objects.filter(state__in=UNCONFIRMED).count())
+    size = size or portion_size(run.count_unconfirmed())
     due = {row.id: NEVER if row.due is None else row.due for row in rows}
     # A graph comes in whole, since a child without its parent would be searched for in blocks.
     txids = {row.base_txid for row in rows}

@@ -137,10 +137,15 @@ def allowances(
     )
 
 
-def open_speedups() -> list[Speedup]:
+def open_speedup_rows() -> QuerySet[Speedup]:
     """Return them oldest first, so that each comes after those whose change it spends."""
-    rows = Speedup.objects.filter(state__in=SPEEDUP_OPEN).defer("raw").order_by("id")
-    return list(rows.annotate(amounts=_AMOUNTS).select_related("withdrawal"))  # type: ignore[no-redef]
+    return Speedup.objects.filter(state__in=SPEEDUP_OPEN).defer("raw").order_by("id")
+
+
+def open_speedups() -> list[Speedup]:
+    """Return them in that order, with their shares and withdrawals."""
+    rows = open_speedup_rows().annotate(amounts=_AMOUNTS)  # type: ignore[no-redef]
+    return list(rows.select_related("withdrawal"))
 
 
 def speedup_value(

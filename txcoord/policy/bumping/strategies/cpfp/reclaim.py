@@ -41,10 +41,7 @@ class Reclaimer:
         is_last_block = lead.demand.deadline is not None and lead.demand.needed_by == next_height
         gets_it_now = request.needs_package or not lead.one_parent_one_child
 
-        def is_patient(demand: Demand) -> bool:
-            # A lone parent needs only the block after the lead's, which gives the coin back.
-            is_lone = len(self.drafter.parents_of(planning.wallet.lane_of[demand.txid])) == 1
-            blocks_needed = 1 if is_lone and gets_it_now else LAST_BLOCKS
+        def is_patient(demand: Demand, blocks_needed: int) -> bool:
             # One that was hurried only to free its coin would free it too late for the lead.
             if is_last_block and demand.needed_by - planning.rules.tip > blocks_needed:
                 return True
@@ -52,10 +49,13 @@ class Reclaimer:
 
         def can_wait(lane: Lane) -> bool:
             demands = [parent.demand for parent in self.drafter.parents_of(lane)]
+            # A lone parent needs only the block after the lead's, which gives the coin back.
+            blocks_needed = 1 if len(demands) == 1 and gets_it_now else LAST_BLOCKS
+            hurried = [each for each in demands if not is_patient(each, blocks_needed)]
             if graph.mining_rate(lane[-1].txid) < (jump if follows_jump else planning.next_block):
-                return all(is_patient(each) or not each.request.can_pay(price) for each in demands)
+                return not any(each.request.can_pay(price) for each in hurried)
             # The next block would take it, so it gives way only to a deadline that needs that one.
-            return is_last_block and all(map(is_patient, demands))
+            return is_last_block and not hurried
 
         lanes = [
             lane
